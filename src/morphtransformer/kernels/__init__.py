@@ -1,0 +1,1 @@
+"""The max-plus operator and its back ends."""

@@ -1,0 +1,157 @@
+"""The operator in plain torch, a tap at a time, in memory that does not grow with the window.
+
+It is the oracle for the fused kernels, and serves the devices that have none.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .window import NO_WINNER, Gradients, Window, compute_dtype, empty_images
+
+
+class _Tap(NamedTuple):
+    number: int
+    reads: tuple[slice | int | None, ...]  # into [N, groups, in, H, W]; keeps an axis for the outputs
+    writes: tuple[slice, ...]  # into [N, groups, out, H, W]: the outputs whose tap lies in the image
+
+
+def _overlap(offset: int, stride: int, inputs: int, outputs: int) -> tuple[slice, slice] | None:
+    first = max(0, -(offset // stride))
+    last = min(outputs - 1, (inputs - 1 - offset) // stride)
+    if first > last:
+        return None
+    return slice(first * stride + offset, last * stride + offset + 1, stride), slice(first, last + 1)
+
+
+def _taps(input_size: Sequence[int], weight_size: Sequence[int], window: Window) -> Iterator[_Tap]:
+    _, _, height, width = window.output_size(input_size, weight_size)
+    every = slice(None)
+    for number, (channel, row, column) in enumerate(itertools.product(*map(range, weight_size[1:]))):
+        rows = _overlap(row * window.dilation_h - window.top, window.stride_h, input_size[2], height)
+        columns = _overlap(column * window.dilation_w - window.left, window.stride_w, input_size[3], width)
+        if rows and columns:
+            reads = (every, every, channel, None, rows[0], columns[0])
+            yield _Tap(number, reads, (every, every, every, rows[1], columns[1]))
+
+
+def _grouped(images: Tensor, window: Window) -> Tensor:
+    return images.unflatten(1, (window.groups, -1))
+
+
+def _sums(input: Tensor, weight: Tensor, window: Window) -> Iterator[tuple[_Tap, Tensor]]:
+    pixels = _grouped(input.to(weight.dtype) * window.sign, window)
+    heights = weight.reshape(window.groups, weight.shape[0] // window.groups, -1, 1, 1)
+    for tap in _taps(input.shape, weight.shape, window):
+        height = heights[:, :, tap.number]
+        yield tap, (pixels[tap.reads] + height).masked_fill_(height == -math.inf, -math.inf)
+
+
+def _maximum(input: Tensor, weight: Tensor, window: Window, winners: Tensor | None = None) -> Tensor:
+    size = window.output_size(input.shape, weight.shape)
+    best = _grouped(empty_images(size, input, weight.dtype).fill_(-math.inf), window)
+    if winners is not None:
+        winners = _grouped(winners.fill_(NO_WINNER), window)
+    for tap, value in _sums(input, weight, window):
+        so_far = best[tap.writes]
+        if winners is not None:
+            winners[tap.writes].masked_fill_(~((value <= so_far) | so_far.isnan()), tap.number)
+        torch.maximum(so_far, value, out=so_far)
+    return best
+
+
+def _shares(
+    input: Tensor, weight: Tensor, window: Window, beta: float, best: Tensor
+) -> Iterator[tuple[_Tap, Tensor]]:
+    """Each tap's `exp(beta * (sum - best))`, and 0 where `best` is not finite."""
+    for tap, value in _sums(input, weight, window):
+        yield tap, value.sub_(best[tap.writes]).mul_(beta).exp_().nan_to_num_(0.0)
+
+
+def _total(input: Tensor, weight: Tensor, window: Window, beta: float, best: Tensor) -> Tensor:
+    total = torch.zeros_like(best)
+    for tap, share in _shares(input, weight, window, beta, best):
+        total[tap.writes] += share
+    return total.clamp_(min=1)
+
+
+def forward(
+    input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float
+) -> None:
+    best = _maximum(input, weight, window, None if beta else state)
+    if beta:
+        best += _total(input, weight, window, beta, best).log_().div_(beta)
+        if state is not None:
+            state.zero_()
+    output.copy_(best.flatten(1, 2).mul_(window.sign))
+
+
+def _accumulate(
+    flows: Iterator[tuple[_Tap, Tensor]],
+    state: Tensor,
+    input_size: Sequence[int],
+    weight_size: Sequence[int],
+    window: Window,
+    dtype: torch.dtype,
+) -> Gradients:
+    """Add up what flows back through each tap."""
+    grad_input = empty_images(input_size, state, compute_dtype(dtype)).zero_()
+    grad_weight = grad_input.new_zeros(weight_size)
+    for tap, flow in flows:
+        _grouped(grad_input, window)[tap.reads] += flow.sum(2, keepdim=True)
+        grad_weight.flatten(1)[:, tap.number] = flow.sum((0, 3, 4)).flatten()
+    return grad_input.to(dtype), grad_weight.mul_(window.sign)
+
+
+def hard_backward(
+    grad: Tensor,
+    winners: Tensor,
+    input_size: Sequence[int],
+    weight_size: Sequence[int],
+    window: Window,
+    wanted: Sequence[bool],
+) -> Gradients:
+    grads, won = _grouped(grad.to(compute_dtype(grad.dtype)), window), _grouped(winners, window)
+    flows = (
+        (tap, torch.where(won[tap.writes] == tap.number, grads[tap.writes], 0))
+        for tap in _taps(input_size, weight_size, window)
+    )
+    return _accumulate(flows, winners, input_size, weight_size, window, grad.dtype)
+
+
+def soft_backward(
+    grad: Tensor,
+    state: Tensor,
+    input: Tensor,
+    weight: Tensor,
+    window: Window,
+    beta: float,
+    wanted: Sequence[bool],
+) -> Gradients:
+    best = _maximum(input, weight, window)
+    scale = _grouped(grad, window) / _total(input, weight, window, beta, best)
+    scale.masked_fill_(~best.isfinite(), 0)
+    flows = (
+        (tap, share.mul_(scale[tap.writes])) for tap, share in _shares(input, weight, window, beta, best)
+    )
+    return _accumulate(flows, state, input.shape, weight.shape, window, grad.dtype)
+
+
+def at_winners(input: Tensor, weight: Tensor, winners: Tensor, window: Window) -> Tensor:
+    """`input + sign * weight` at each output's winner: the hard maximum's derivative, as a linear map."""
+    _, channels, height, width = input.shape
+    outputs, per_group, kernel_h, kernel_w = weight.shape
+    tap = winners.long().clamp(min=0)
+    out, row, column = (torch.arange(size, device=input.device) for size in winners.shape[1:])
+    out = out[:, None, None]
+    channel = out // (outputs // window.groups) * per_group + tap // (kernel_h * kernel_w)
+    row = row[:, None] * window.stride_h - window.top + tap // kernel_w % kernel_h * window.dilation_h
+    column = column * window.stride_w - window.left + tap % kernel_w * window.dilation_w
+    place = ((channel * height + row) * width + column).clamp(0, channels * height * width - 1)
+    pixels = input.flatten(1).gather(1, place.flatten(1)).view(winners.shape)
+    picked = pixels + window.sign * weight.flatten(1)[out, tap]
+    return torch.where(winners == NO_WINNER, 0, picked).to(input.dtype)
