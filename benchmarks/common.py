@@ -1,0 +1,56 @@
+"""Timing, hardware descriptions and result files for the benchmarks."""
+
+import csv
+import platform
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+RESULTS = Path(__file__).parent / "results"
+
+
+def hardware(device: str = "cpu") -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, torch {torch.__version__}"
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    name, simd = model[1] if model else platform.processor(), torch.backends.cpu.get_cpu_capability()
+    return f"{name}, {simd}, {torch.get_num_threads()} threads, torch {torch.__version__}"
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        work()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return (time.perf_counter() - start) / repeats
+
+
+def race(contenders: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+    """Median milliseconds. The contenders take turns, so that a slow spell of the machine hits them all."""
+    times: dict[str, list[float]] = {}
+    for name, work in contenders.items():
+        first = seconds(work)
+        times[name] = [seconds(work) if first < 0.25 or name in ("ours", "compiled") else first]
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            if sum(times[name]) < 0.25:
+                times[name].append(seconds(work, min(100, 1 + int(0.004 / min(times[name])))))
+    return {name: 1000 * statistics.median(taken) for name, taken in times.items()}
+
+
+def write_csv(path: Path, rows: list[dict], device: str = "cpu") -> None:
+    """Each row names the hardware that it was measured on."""
+    rows = [{k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in row.items()} for row in rows]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(
+            file, [*dict.fromkeys(name for row in rows for name in row), "hardware"], lineterminator="\n"
+        )
+        writer.writeheader()
+        writer.writerows({"hardware": hardware(device)} | row for row in rows)

@@ -1,0 +1,133 @@
+"""The soft maximum, computed directly: right for any input, at an exponential per tap."""
+
+from typing import Any
+
+import numpy as np
+
+from .launch import CALL, NEXT_TASK, NEXT_THREAD, compiled, helper
+from .plan import TILING, Lanes
+from .simd import (
+    any_differ,
+    record_at,
+    exp_of_nonpositive,
+    if_greater,
+    lane_count,
+    load,
+    load_first,
+    pointer,
+    shifted,
+    splat,
+    store,
+    take_ticket,
+)
+from .tiles import fill, move_input, move_output, share_of, tile_corner
+
+
+@helper
+def _height(element: Any, tap: int, per_lane: bool) -> Any:
+    return load(element, tap * lane_count(element)) if per_lane else splat(element[tap])
+
+
+@helper
+def _best_and_total(
+    plan: Any, corner: Any, element: Any, per_lane: bool, beta: Any, lowest: Any, zero: Any
+) -> Any:
+    tap_offsets = pointer(plan.tap_offsets, np.int64)
+    best, total = lowest, zero
+    for tap in range(plan.taps):
+        value = load(corner, tap_offsets[tap]) + _height(element, tap, per_lane)
+        best = if_greater(value, best, value, best)
+    for tap in range(plan.taps):
+        value = load(corner, tap_offsets[tap]) + _height(element, tap, per_lane)
+        total = total + exp_of_nonpositive((value - best) * beta)
+    return best, total
+
+
+@compiled
+def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
+    """Works only where `state` is not zero: it holds the outputs' gradient, or marks the outputs to compute.
+
+    Forward, it writes each window's maximum to `output` and its sum of exponentials to `grad_input`.
+    Backward, a task is a fixed range of images and of slabs, so that every sum has a fixed order.
+    """
+    real, itemsize, per_lane = np.dtype(dtype).type, np.dtype(dtype).itemsize, lanes == "channels"
+
+    def kernel(address: int) -> None:
+        call, counters = record_at(address, CALL), pointer(address, np.int64)
+        plan = record_at(call.plan, TILING)
+        scratch = call.scratch + take_ticket(counters, NEXT_THREAD) * plan.scratch_bytes
+        pixels = pointer(scratch, real)
+        grad_pixels = shifted(pixels, plan.input_length)
+        marks = shifted(grad_pixels, plan.input_length)
+        bests = shifted(marks, plan.output_length)
+        totals = shifted(bests, plan.output_length)
+        busy = pointer(scratch + (2 * plan.input_length + 3 * plan.output_length) * itemsize, np.int64)
+        positions, tap_offsets = pointer(plan.positions, np.int64), pointer(plan.tap_offsets, np.int64)
+        blocks, weight_rows = pointer(plan.blocks, np.int64), pointer(plan.weight_rows, np.int64)
+        beta, zero = splat(real(plan.beta)), splat(real(0))
+        used, bundle = plan.lanes_used, plan.output_pixel_step
+        while True:
+            task = take_ticket(counters, NEXT_TASK)
+            if task >= call.tasks:
+                break
+            run, part = task // call.parts, task % call.parts
+            sums = shifted(pointer(call.weight_sums, np.float64), run * plan.weight_length)
+            first_slab, end_slab = share_of(plan.slabs, part, call.parts)
+            together = plan.tiles if backward else 1
+            first, end = share_of(call.images * plan.tiles // together, run, call.tasks // call.parts)
+            for unit in range(first * together, end * together):
+                top, left = tile_corner(plan, unit % plan.tiles)
+                fill(pixels, plan.input_length, real(-np.inf))
+                for slab in range(first_slab, end_slab):
+                    where, loaded = (unit // plan.tiles, slab, top, left), False
+                    for block in range(slab * plan.blocks_per_slab, (slab + 1) * plan.blocks_per_slab):
+                        fill(marks, plan.output_length, real(0))
+                        move_output(plan, call.state, marks, where, block, real(1), False)
+                        count = 0
+                        for vector in range(plan.vectors):
+                            busy[count] = positions[vector]
+                            count += any_differ(load_first(marks, positions[vector], used), zero)
+                        if count == 0:
+                            continue
+                        if not loaded:
+                            move_input(plan, call.input, pixels, where, real(plan.sign), False)
+                            fill(grad_pixels, plan.input_length if backward else 0, real(0))
+                            loaded = True
+                        element = shifted(pointer(call.weight, real), weight_rows[block])
+                        for i in range(count):
+                            corner = shifted(pixels, busy[i])
+                            best, total = _best_and_total(
+                                plan, corner, element, per_lane, beta, splat(real(-np.inf)), zero
+                            )
+                            if backward:
+                                total = if_greater(
+                                    total, zero, load_first(marks, busy[i], used) / total, zero
+                                )
+                            store(bests, busy[i], best)
+                            store(totals, busy[i], total)
+                        if not backward:
+                            move_output(plan, call.output, bests, where, block, real(1), True)
+                            move_output(plan, call.grad_input, totals, where, block, real(1), True)
+                            continue
+                        for tap in range(plan.taps):
+                            height, flows = _height(element, tap, per_lane), zero
+                            seen, grads = (
+                                shifted(pixels, tap_offsets[tap]),
+                                shifted(grad_pixels, tap_offsets[tap]),
+                            )
+                            for i in range(count):
+                                at = busy[i]
+                                share = exp_of_nonpositive((load(seen, at) + height - load(bests, at)) * beta)
+                                flow = if_greater(share, zero, share * load_first(totals, at, used), zero)
+                                store(grads, at, load(grads, at) + flow)
+                                flows = flows + flow
+                            store(marks, 0, flows)
+                            for channel in range(blocks[2 * block + 1]):
+                                flowed = real(0)
+                                for lane in range(channel, used, bundle):
+                                    flowed += marks[lane]
+                                sums[(blocks[2 * block] + channel) * plan.taps + tap] += flowed
+                    if backward and loaded:
+                        move_input(plan, call.grad_input, grad_pixels, where, real(1), True)
+
+    return kernel

@@ -1,0 +1,46 @@
+"""The operator in standard ONNX operators: a slice, a sum and a maximum for each place in the window."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .window import Window
+
+
+def max_plus(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
+    _, _, height, width = window.output_size(input.shape, weight.shape)
+    signed = input.to(weight.dtype) if window.sign > 0 else -input.to(weight.dtype)
+    padded = functional.pad(signed, (window.left, window.right, window.top, window.bottom), value=-math.inf)
+    per_channel = weight.shape[0] == window.groups and weight.shape[1] == 1
+
+    def sums() -> Iterator[Tensor]:
+        for row, column in itertools.product(range(weight.shape[2]), range(weight.shape[3])):
+            top, left = row * window.dilation_h, column * window.dilation_w
+            seen = padded[
+                ...,
+                top : top + (height - 1) * window.stride_h + 1 : window.stride_h,
+                left : left + (width - 1) * window.stride_w + 1 : window.stride_w,
+            ]
+            heights = weight[:, :, row, column, None, None]
+            if per_channel:
+                yield seen + heights[:, 0]
+            else:  # [N, groups, out, in, H, W]
+                yield seen.unflatten(1, (window.groups, 1, -1)) + heights.unflatten(0, (window.groups, -1))
+
+    first, *others = (value if per_channel else value.amax(3) for value in sums())
+    best = first
+    for other in others:
+        best = torch.maximum(best, other)
+    if beta:
+        shift = torch.where(best.isfinite(), best, 0)
+        shares = (
+            torch.exp((value - (shift if per_channel else shift.unsqueeze(3))) * beta) for value in sums()
+        )
+        total = sum((share if per_channel else share.sum(3) for share in shares), torch.zeros_like(best))
+        best = shift + total.log() / beta
+    best = best if per_channel else best.flatten(1, 2)
+    return (best if window.sign > 0 else -best).to(input.dtype)
