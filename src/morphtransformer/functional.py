@@ -33,6 +33,8 @@ _IMAGE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 def _pair(name: str, value: Size, least: int) -> tuple[int, int]:
+    if type(value) is int and value >= least:
+        return value, value
     pair = tuple(value) if isinstance(value, (tuple, list)) else (value, value)
     if len(pair) != 2 or not all(hasattr(type(size), "__index__") and size >= least for size in pair):
         raise ValueError(f"{name} must be an integer of at least {least}, or a pair of them, not {value!r}")

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
+from torch.autograd import Function, forward_ad
 
-from .library import backward_op, forward_op, library
+from .library import backward_op, call_backward, call_forward, forward_op, library
 from .reference import at_winners
 from .window import Window, compute_dtype
 
@@ -19,8 +19,7 @@ class _MaxPlus(Function):
 
     @staticmethod
     def forward(input: Tensor, weight: Tensor, window: Sequence[int], beta: float, track: bool) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return forward_op(input, weight, window, beta, track)
+        return call_forward(input, weight, window, beta, track)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
@@ -38,7 +37,9 @@ class _MaxPlus(Function):
         if grad is None:
             return (None,) * 5
         wanted = ctx.needs_input_grad[:2]
-        grads = _scatter(grad, *_saved(ctx), *ctx.sizes, ctx.window, ctx.beta, wanted)
+        grads = _scatter(
+            torch.is_grad_enabled(), grad, *_saved(ctx), *ctx.sizes, ctx.window, ctx.beta, wanted
+        )
         return grads[0] if wanted[0] else None, grads[1] if wanted[1] else None, None, None, None
 
     @staticmethod
@@ -55,8 +56,7 @@ class _MaxPlusBackward(Function):
 
     @staticmethod
     def forward(*arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return backward_op(*arguments)
+        return call_backward(*arguments)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
@@ -76,13 +76,15 @@ class _MaxPlusBackward(Function):
     def jvp(ctx: Any, grad: Tensor, *_: Any) -> Any:
         if ctx.beta:
             raise NotImplementedError(_SOFT_LIMIT.format("second derivative"))
-        return _scatter(grad, *ctx.saved_tensors, None, None, *ctx.sizes, ctx.window, ctx.beta, ctx.wanted)
+        return _scatter(
+            True, grad, *ctx.saved_tensors, None, None, *ctx.sizes, ctx.window, ctx.beta, ctx.wanted
+        )
 
 
 def _saved(ctx: Any) -> tuple[Tensor, Tensor | None, Tensor | None]:
     state, input, weight = ctx.saved_tensors
     if not ctx.track:  # the call could not tell that a derivative would be asked for
-        state = _apply(input, weight, ctx.window, ctx.beta, True)[1]
+        state = _apply(False, input, weight, ctx.window, ctx.beta, True)[1]
     return (state, input, weight) if ctx.beta else (state, None, None)
 
 
@@ -105,7 +107,15 @@ def _entry(function: Any, op: Any) -> Any:
     methods = {"forward": forward, "backward": function.backward, "jvp": function.jvp}
     quick: Any = type(function.__name__, (Function,), {name: staticmethod(f) for name, f in methods.items()})
     library.impl(op, quick.apply, "Autograd")
-    return lambda *inputs: (function if torch._C._are_functorch_transforms_active() else quick).apply(*inputs)
+
+    def apply(recorded: bool, *inputs: Any) -> Any:
+        if torch._C._are_functorch_transforms_active():
+            return function.apply(*inputs)
+        return (
+            quick.apply(*inputs) if recorded or forward_ad._current_level >= 0 else function.forward(*inputs)
+        )
+
+    return apply
 
 
 _apply = _entry(_MaxPlus, forward_op)
@@ -116,4 +126,4 @@ def max_plus(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tens
     track = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
     if torch.compiler.is_compiling() or torch.jit.is_tracing():
         return forward_op(input, weight, list(window), beta, track)[0]
-    return _apply(input, weight, window, beta, track)[0]
+    return _apply(track, input, weight, window, beta, track)[0]

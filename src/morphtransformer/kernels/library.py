@@ -6,12 +6,14 @@
 import functools
 import importlib
 import importlib.util
+import operator
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch._C import DispatchKey
 
 from . import reference
 from .window import NO_WINNER, Window, compute_dtype, empty_images, is_channels_last, winner_dtype
@@ -53,7 +55,7 @@ def _forward_results(
 def _forward(
     input: Tensor, weight: Tensor, window: Sequence[int], beta: float, track: bool
 ) -> tuple[Tensor, Tensor]:
-    window = Window(*window)
+    window = Window._make(window)
     # The kernels follow raw addresses, and this operator can be called without `functional`'s checks.
     if (weight.dtype, weight.device, weight.shape[1] * window.groups, weight.shape[0] % window.groups) != (
         compute_dtype(input.dtype), input.device, input.shape[1], 0
@@ -95,6 +97,32 @@ def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
         found[0].contiguous(memory_format=layout) if wanted[0] else grad.new_empty(0),
         found[1].contiguous() if wanted[1] else grad.new_empty(0, dtype=compute_dtype(grad.dtype)),
     )
+
+
+def _below_autograd(op: Any, kernel: Any) -> Any:
+    """The dispatcher costs more than a small image does, so it is skipped when nothing is watching."""
+
+    def call(first: Tensor, second: Tensor, *others: Any) -> Any:
+        watched = torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled()
+        if not watched and _is_plain(first) and _is_plain(second):
+            return kernel(first, second, *others)
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(first, second, *others)
+
+    return call
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return torch._C._dispatch_keys(tensor).raw_repr() in _PLAIN_KEYS
+
+
+# Dense CPU tensors; not subclasses, wrappers of transforms, or views that are still to be negated.
+_PLAIN_KEYS = {
+    functools.reduce(operator.or_, map(torch._C.DispatchKeySet, keys)).raw_repr()
+    for inference in [(DispatchKey.CPU, DispatchKey.AutocastCPU)]
+    for keys in (inference, (*inference, DispatchKey.ADInplaceOrView, DispatchKey.AutogradCPU))
+}
+call_forward, call_backward = _below_autograd(forward_op, _forward), _below_autograd(backward_op, _backward)
 
 
 def _fold(tensor: Tensor, mapped: int | None, count: int, into: int) -> Tensor:

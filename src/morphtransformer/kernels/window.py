@@ -60,7 +60,8 @@ def compute_dtype(dtype: torch.dtype) -> torch.dtype:
 
 
 def winner_dtype(weight_size: Sequence[int]) -> torch.dtype:
-    return torch.int16 if math.prod(weight_size[1:]) < 2**15 else torch.int32
+    taps = math.prod(weight_size[1:])
+    return torch.int8 if taps < 2**7 else torch.int16 if taps < 2**15 else torch.int32
 
 
 def is_channels_last(images: Tensor) -> bool:

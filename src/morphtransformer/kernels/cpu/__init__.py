@@ -1,4 +1,4 @@
-"""The CPU back end: chooses a kernel, shares the work between threads and launches it."""
+"""The CPU back end, on Numba kernels."""
 
 import math
 from collections.abc import Sequence
@@ -9,74 +9,55 @@ from torch import Tensor
 from .. import reference
 from ..window import Gradients, Window, compute_dtype, empty_images, is_channels_last
 from . import exponential
-from .hard import backward_kernel, forward_kernel
-from .launch import launch
-from .plan import Tiling, scatter_plan, tiling
-from .soft import soft_kernel
-
-_SUMS_PER_THREAD = 200_000  # waking a thread for less costs more than it saves
-_SUMS_PER_OUTPUT = 20  # what reading and writing one costs, counted in sums
-_TASKS_PER_THREAD = 8  # evens out threads that start late or run slowly
+from .jobs import gather_job, hard_forward_job, scatter_job, soft_job
+from .launch import IRREGULAR_WEIGHT, NAN_PIXEL, launch, with_huge_pages
 
 
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
-def _threads(outputs: Tensor, sums_each: int) -> int:
-    return min(
-        torch.get_num_threads(), 1 + outputs.numel() * (sums_each + _SUMS_PER_OUTPUT) // _SUMS_PER_THREAD
-    )
-
-
-def _tiling(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tiling:
-    return tiling(input.shape, weight.shape, window, weight.itemsize, is_channels_last(input), beta)
-
-
-def _packed(weight: Tensor, plan: Tiling) -> Tensor:
+def _packed(weight: Tensor, lane_channels: Tensor | None) -> Tensor:
     """The weights in the order in which the kernel's lanes read them."""
-    if plan.lane_channels is None:
-        return weight
-    return weight.flatten(1)[plan.lane_channels].transpose(1, 2).contiguous()
+    return weight if lane_channels is None else weight.flatten(1)[lane_channels].mT.contiguous()
 
 
-def _hard_forward(
+def _launch_hard(
     input: Tensor, weight: Tensor, output: Tensor, winners: Tensor | None, window: Window
-) -> bool:
-    plan = _tiling(input, weight, window, 0.0)
-    kernel = forward_kernel(
-        _name(input.dtype),
-        None if winners is None else _name(winners.dtype),
-        plan.lanes,
-        plan.rows,
-        plan.columns,
+) -> Sequence[int]:
+    winner_dtype = None if winners is None else winners.dtype
+    job, lanes = hard_forward_job(
+        input.shape,
+        weight.shape,
+        window,
+        input.dtype,
+        winner_dtype,
+        is_channels_last(input),
+        torch.get_num_threads(),
     )
-    threads = _threads(output, math.prod(weight.shape[1:]))
-    runs = min(input.shape[0] * plan.tiles * plan.slabs, threads * _TASKS_PER_THREAD if threads > 1 else 1)
-    parts = min(plan.blocks_per_slab, threads // math.gcd(threads, runs)) if runs < 4 * threads else 1
     return launch(
-        kernel,
-        threads,
-        plan=plan.record.address,
-        tasks=runs * parts,
-        parts=parts,
-        scratch_bytes=plan.scratch_bytes,
-        weight=_packed(weight, plan),
-        images=(input, output, winners, None),
+        job,
+        _packed(weight, lanes),
+        None,
+        input,
+        with_huge_pages(output),
+        winners if winners is None else with_huge_pages(winners),
+        None,
     )
 
 
 def _spread_nan(
     input: Tensor, weight: Tensor, output: Tensor, winners: Tensor | None, window: Window
 ) -> None:
-    """The kernel passes over NaN pixels. A flat dilation of where they are finds the windows that hold one."""
+    """The kernels pass over NaN pixels. A flat dilation of where they are finds the windows that hold one."""
     marked = torch.full_like(input, -math.inf).masked_fill_(input.isnan(), 0)
     reached, first = torch.empty_like(output), None if winners is None else torch.empty_like(winners)
     flat = torch.zeros_like(weight).masked_fill_(weight == -math.inf, -math.inf)
-    _hard_forward(marked, flat, reached, first, window._replace(sign=1))
+    _launch_hard(marked, flat, reached, first, window._replace(sign=1))
     output.masked_fill_(hit := reached == 0, math.nan)
     if winners is not None and first is not None:
         torch.where(hit, first, winners, out=winners)
+
+
+def _is_irregular(weight: Tensor) -> bool:
+    """A NaN or `+inf` weight is a diverged network: it needs the right answer, but not quickly."""
+    return not float(weight.max()) < math.inf
 
 
 def _soft_forward(
@@ -84,29 +65,21 @@ def _soft_forward(
 ) -> None:
     if exponential.forward(input, weight, output, sums, window, beta):
         return
-    plan, untrusted = _tiling(input, weight, window, beta), sums == exponential.UNTRUSTED
-    # The kernel reads each tile's marks before it writes that tile's totals over them.
-    best, totals = torch.empty_like(output), untrusted.to(output.dtype)
-    threads = _threads(output, 8 * math.prod(weight.shape[1:]))
-    runs = min(input.shape[0] * plan.tiles, threads * _TASKS_PER_THREAD)
-    parts = min(plan.slabs, -(-threads // runs))
-    launch(
-        soft_kernel(_name(input.dtype), plan.lanes, False),
-        threads,
-        plan=plan.record.address,
-        tasks=runs * parts,
-        parts=parts,
-        scratch_bytes=plan.scratch_bytes,
-        weight=_packed(weight, plan),
-        images=(input, best, totals, totals),
+    if _is_irregular(weight):
+        return reference.forward(input, weight, output, None, window, beta)
+    job, lanes = soft_job(
+        input.shape,
+        weight.shape,
+        window,
+        input.dtype,
+        beta,
+        False,
+        is_channels_last(input),
+        torch.get_num_threads(),
     )
-    best.add_(totals.clamp_(min=1).log_(), alpha=1 / beta).mul_(window.sign)
-    torch.where(untrusted, best, output, out=output)
-
-
-def _is_irregular(weight: Tensor) -> bool:
-    """A NaN or `+inf` weight is a diverged network: it needs the right answer, but not quickly."""
-    return not float(weight.max()) < math.inf
+    launch(job, _packed(weight, lanes), None, input, output, sums, None)
+    if math.isnan(input.amax()):
+        _spread_nan(input, weight, output, None, window)
 
 
 def forward(
@@ -116,26 +89,24 @@ def forward(
         precise = torch.empty_like(output, dtype=weight.dtype)
         forward(input.to(weight.dtype), weight, precise, state, window, beta)
         output.copy_(precise)
-    elif _is_irregular(weight):
-        reference.forward(input, weight, output, state, window, beta)
     elif beta:
         _soft_forward(
             input, weight, output, torch.empty_like(output) if state is None else state, window, beta
         )
-        if math.isnan(input.amax()):
-            _spread_nan(input, weight, output, None, window)
-    elif _hard_forward(input, weight, output, state, window):
-        _spread_nan(input, weight, output, state, window)
+    else:
+        seen = _launch_hard(input, weight, output, state, window)
+        if seen[IRREGULAR_WEIGHT]:
+            reference.forward(input, weight, output, state, window, beta)
+        elif seen[NAN_PIXEL]:
+            _spread_nan(input, weight, output, state, window)
 
 
-def _shares(threads: int, images: int, groups: int, partial_sums: int) -> tuple[int, int]:
-    """Into how many ranges to cut the images, each with its own sums for the weight, and the groups."""
-    runs = max(1, min(threads, images, partial_sums))
-    return runs, min(groups, threads // runs)
+def _in_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)  # `to` takes a microsecond to do nothing
 
 
 def _weight_gradient(sums: Tensor, window: Window, dtype: torch.dtype) -> Tensor:
-    total = (sums.sum(0) if len(sums) > 1 else sums[0]).to(dtype)
+    total = _in_dtype(sums.sum(0) if sums.shape[0] > 1 else sums[0], dtype)
     return total if window.sign > 0 else total.neg_()
 
 
@@ -147,50 +118,33 @@ def hard_backward(
     window: Window,
     wanted: Sequence[bool],
 ) -> Gradients:
-    dtype, weights = compute_dtype(grad.dtype), math.prod(weight_size)
-    grad_input = empty_images(input_size, winners, dtype).zero_() if wanted[0] else None
-    strides = (0, 0, 0, 0) if grad_input is None else grad_input.stride()
-    plan = scatter_plan(tuple(input_size), strides, tuple(weight_size), window, is_channels_last(winners))
-    threads = _threads(grad, 30)
-    runs, parts = _shares(threads, len(grad), window.groups, grad.numel() // weights)
-    # A float32 sum of millions of gradients drifts. Where each weight gets few, float64 would only cost memory.
-    sum_dtype = torch.float64 if weights <= 1 << 14 or grad.numel() > 64 * weights else dtype
-    sums = torch.zeros((runs, *weight_size), dtype=sum_dtype, device="cpu") if wanted[1] else None
-    launch(
-        backward_kernel(_name(dtype), _name(winners.dtype), _name(sum_dtype), *wanted),
-        threads,
-        plan=plan.address,
-        tasks=runs * parts,
-        parts=parts,
-        weight_sums=sums,
-        images=(None, grad.to(dtype), winners, grad_input),
-    )
+    dtype = compute_dtype(grad.dtype)
+    flows = _in_dtype(grad, dtype)
+    weight_size, threads = tuple(weight_size), torch.get_num_threads()
+    grad_input: Tensor | None
+    sums: Tensor | None
+    if dtype == torch.float32 and (
+        job := gather_job(grad.shape, weight_size, window, is_channels_last(winners), threads)
+    ):
+        grad_input = with_huge_pages(empty_images(input_size, winners, dtype))
+        sums = flows.new_zeros((job.runs, *weight_size), dtype=torch.float64)
+        launch(job, None, sums, flows, grad_input, winners, None)
+    else:
+        grad_input = with_huge_pages(empty_images(input_size, winners, dtype)).zero_() if wanted[0] else None
+        strides = (
+            flows.stride(),
+            winners.stride(),
+            (0, 0, 0, 0) if grad_input is None else grad_input.stride(),
+        )
+        job, copies, sum_dtype = scatter_job(
+            grad.shape, weight_size, strides, window, dtype, winners.dtype, tuple(wanted), threads
+        )
+        sums = flows.new_zeros((copies, *weight_size), dtype=sum_dtype) if wanted[1] else None
+        launch(job, None, sums, None, flows, winners, grad_input)
     return (
-        None if grad_input is None else grad_input.to(grad.dtype),
+        None if grad_input is None else _in_dtype(grad_input, grad.dtype),
         None if sums is None else _weight_gradient(sums, window, dtype),
     )
-
-
-def _direct_backward(
-    grad: Tensor, input: Tensor, weight: Tensor, window: Window, beta: float
-) -> tuple[Tensor, Tensor]:
-    plan = _tiling(input, weight, window, beta)
-    threads = _threads(grad, 16 * math.prod(weight.shape[1:]))
-    runs, parts = _shares(threads, len(grad), plan.slabs, max(threads // 2, (1 << 19) // weight.numel()))
-    grad_input = empty_images(input.shape, input, input.dtype).zero_()
-    sums = weight.new_zeros((runs, *weight.shape), dtype=torch.float64)
-    launch(
-        soft_kernel(_name(input.dtype), plan.lanes, True),
-        threads,
-        plan=plan.record.address,
-        tasks=runs * parts,
-        parts=parts,
-        scratch_bytes=plan.scratch_bytes,
-        weight=_packed(weight, plan),
-        weight_sums=sums,
-        images=(input, grad, grad, grad_input),
-    )
-    return grad_input, _weight_gradient(sums, window, weight.dtype)
 
 
 def soft_backward(
@@ -202,17 +156,26 @@ def soft_backward(
     beta: float,
     wanted: Sequence[bool],
 ) -> Gradients:
-    if _is_irregular(weight) or math.isnan(input.amax()):
+    flows, pixels = _in_dtype(grad, weight.dtype), _in_dtype(input, weight.dtype)
+    found = exponential.backward(flows, state, pixels, weight, window, beta, wanted)
+    if found is None and (_is_irregular(weight) or math.isnan(pixels.amax())):
         return reference.soft_backward(grad, state, input, weight, window, beta, wanted)
-    dtype, grad, input = grad.dtype, grad.to(weight.dtype), input.to(weight.dtype)
-    gradients = exponential.backward(grad, state, input, weight, window, beta, wanted)
-    if gradients is None:
-        gradients = _direct_backward(grad, input, weight, window, beta)
-    elif float(state.amax()) == exponential.UNTRUSTED:
-        rest = _direct_backward(
-            torch.where(state == exponential.UNTRUSTED, grad, 0), input, weight, window, beta
+    grad_input, grad_weight = found or (None, None)
+    if found is None or float(state.amax()) == exponential.UNTRUSTED:
+        job, lanes = soft_job(
+            pixels.shape,
+            weight.shape,
+            window,
+            weight.dtype,
+            beta,
+            True,
+            is_channels_last(pixels),
+            torch.get_num_threads(),
         )
-        for gradient, more in zip(gradients, rest, strict=True):
-            if gradient is not None:
-                gradient += more
-    return None if gradients[0] is None else gradients[0].to(dtype), gradients[1]
+        grad_input = torch.zeros_like(pixels) if grad_input is None else grad_input
+        sums = weight.new_zeros((job.runs, *weight.shape), dtype=torch.float64)
+        marks = state if found else state.new_tensor(exponential.UNTRUSTED).expand_as(state)
+        launch(job, _packed(weight, lanes), sums, pixels, flows, marks, grad_input)
+        rest = _weight_gradient(sums, window, weight.dtype)
+        grad_weight = rest if grad_weight is None else rest.add_(grad_weight)
+    return None if grad_input is None else _in_dtype(grad_input, grad.dtype), grad_weight

@@ -1,13 +1,25 @@
-"""Kernels for the hard maximum."""
+"""The hard maximum, a tile at a time."""
 
 from typing import Any
 
 import numpy as np
 
-from .launch import CALL, NEXT_TASK, NEXT_THREAD, SAW_NAN, compiled, helper
-from .plan import SCATTER, TILING, Lanes
-from .simd import block_maximum, record_at, pointer, shifted, take_ticket
-from .tiles import fill, holds_nan, move_input, move_output, share_of, tile_corner
+from ..window import NO_WINNER
+from .inner_loops import block_maximum, collect_tile
+from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, NEXT_TASK, NEXT_THREAD, compiled
+from .plan import TILING, Lanes
+from .simd import pointer, record_at, shifted, take_ticket
+from .tiles import (
+    add_to_weight,
+    fill,
+    holds_nan,
+    move_input,
+    move_output,
+    prefetch_vectors,
+    share_of,
+    unit_after,
+    unit_at,
+)
 
 
 @compiled
@@ -31,27 +43,25 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
             task = take_ticket(counters, NEXT_TASK)
             if task >= call.tasks:
                 break
+            if task == 0:
+                counters[IRREGULAR_WEIGHT] = holds_nan(weights, plan.packed_length, real(-np.inf))
             run, part = task // call.parts, task % call.parts
             first, end = share_of(call.images * plan.tiles * plan.slabs, run, call.tasks // call.parts)
-            image, tile, slab = (
-                first // plan.slabs // plan.tiles,
-                first // plan.slabs % plan.tiles,
-                first % plan.slabs,
-            )
-            top, left = tile_corner(plan, tile)
             first_block, end_block = share_of(plan.blocks_per_slab, part, call.parts)
-            for _ in range(first, end):
+            tile, where = unit_at(plan, first)
+            for unit in range(first, end):
                 if tile != bordered:
                     fill(pixels, plan.input_length, real(-np.inf))
-                    top, left = tile_corner(plan, tile)
                     bordered = tile
-                where = (image, slab, top, left)
-                move_input(plan, call.input, pixels, where, sign, False)
-                if holds_nan(pixels, plan.input_length):
-                    counters[SAW_NAN] = 1
+                if move_input(plan, call.input, pixels, where, sign, False):
+                    counters[NAN_PIXEL] = 1
+                tile, upcoming = unit_after(plan, unit, tile, where)
                 for number in range(first_block, end_block):
-                    block = slab * plan.blocks_per_slab + number
+                    block = where[1] * plan.blocks_per_slab + number
                     for vector in range(0, plan.vectors, columns):
+                        if rows == 1 and plan.per_channel:
+                            prefetch_vectors(plan, call.input, real, upcoming, vector, columns)
+                            prefetch_vectors(plan, call.output, real, where, vector, columns)
                         block_maximum(
                             rows, columns, lanes, track,
                             (pixels, shifted(positions, vector), tap_offsets, plan.taps, weights,
@@ -61,88 +71,48 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
                     move_output(plan, call.output, best, where, block, sign, True)
                     if track:
                         move_output(plan, call.state, winners, where, block, integer(1), True)
-                slab += 1
-                if slab == plan.slabs:
-                    slab, tile = 0, tile + 1
-                    if tile == plan.tiles:
-                        tile, image = 0, image + 1
+                where = upcoming
 
     return kernel
 
 
-@helper
-def _scatter_line(sources: Any, targets: Any, steps: Any, count: int, tap_offsets: Any, wanted: Any) -> None:
-    (grads, winners), (grad_input, sums) = sources, targets
-    for i in range(count):
-        tap = winners[i * steps[1]]
-        if tap >= 0:
-            grad = grads[i * steps[0]]
-            if wanted[0]:
-                grad_input[i * steps[2] + tap_offsets[tap]] += grad
-            if wanted[1]:
-                sums[i * steps[3] + tap] += grad
-
-
 @compiled
-def backward_kernel(dtype: str, winner_dtype: str, sum_dtype: str, to_input: bool, to_weight: bool) -> Any:
-    """A task is a fixed range of images and of groups, so that every sum has a fixed order."""
-    real, integer, summed = (np.dtype(name).type for name in (dtype, winner_dtype, sum_dtype))
+def gather_kernel(taps: int) -> Any:
+    """The float32 backward pass of a small per-channel window: each pixel collects from the outputs it won.
+
+    It follows the tiling of the mirrored window, whose input is the outputs' gradient.
+    A task is a fixed range of units, so that every sum has a fixed order.
+    """
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
-        plan = record_at(call.plan, SCATTER)
-        grad, state, target = call.output, call.state, call.grad_input
-        tap_offsets, taps = pointer(plan.tap_offsets, np.int64), plan.taps
+        plan = record_at(call.plan, TILING)
+        scratch = call.scratch + take_ticket(counters, NEXT_THREAD) * plan.scratch_bytes
+        grads = pointer(scratch, np.float32)
+        collected = shifted(grads, plan.input_length)
+        winners = pointer(scratch + (plan.input_length + plan.output_length) * 4, np.int8)
+        positions, masks = pointer(plan.positions, np.int64), pointer(plan.lane_masks, np.int64)
+        tap_offsets, one = pointer(plan.tap_offsets, np.int64), np.float32(1)
+        bordered = -1
         while True:
             task = take_ticket(counters, NEXT_TASK)
             if task >= call.tasks:
                 break
-            run, part = task // call.parts, task % call.parts
-            group, end = share_of(plan.groups, part, call.parts)
-            first, outputs = group * plan.group_outputs, (end - group) * plan.group_outputs
-            sums = shifted(
-                pointer(call.weight_sums, summed), (run * plan.groups * plan.group_outputs + first) * taps
-            )
-            # Each loop's count, and its steps through the gradient, the winners, the input and the weight.
-            by_group = (end - group), (
-                grad.channel * plan.group_outputs, state.channel * plan.group_outputs,
-                target.channel * plan.group_inputs, taps * plan.group_outputs,
-            )  # fmt: skip
-            by_output = plan.group_outputs, (grad.channel, state.channel, 0, taps)
-            by_row = plan.output_height, (grad.row, state.row, target.row * plan.stride_h, 0)
-            by_column = plan.output_width, (grad.column, state.column, target.column * plan.stride_w, 0)
-            if not plan.channels_last:
-                a, b, c, d = by_group, by_output, by_row, by_column
-            elif outputs < 8:
-                a, b, c, d = by_row, by_group, by_output, by_column
-            elif plan.group_outputs < (end - group):
-                a, b, c, d = by_row, by_column, by_output, by_group
-            else:
-                a, b, c, d = by_row, by_column, by_group, by_output
-            first_image, end_image = share_of(call.images, run, call.tasks // call.parts)
-            for image in range(first_image, end_image):
-                grads = shifted(pointer(grad.address, real), image * grad.image + first * grad.channel)
-                winners = shifted(
-                    pointer(state.address, integer), image * state.image + first * state.channel
+            sums = shifted(pointer(call.weight_sums, np.float64), task * plan.weight_length)
+            first, end = share_of(call.images * plan.tiles * plan.slabs, task, call.tasks)
+            tile, where = unit_at(plan, first)
+            for unit in range(first, end):
+                if tile != bordered:
+                    fill(winners, plan.input_length, np.int8(NO_WINNER))
+                    bordered = tile
+                move_input(plan, call.input, grads, where, one, False)
+                move_input(plan, call.state, winners, where, np.int8(1), False)
+                flows = collect_tile(
+                    taps, (grads, winners, positions, masks, plan.vectors, tap_offsets, collected)
                 )
-                offset = image * target.image + group * by_group[1][2] + plan.origin
-                grad_input = shifted(pointer(target.address, real), offset)
-                for i in range(a[0]):
-                    for j in range(b[0]):
-                        for k in range(c[0]):
-                            _scatter_line(
-                                (
-                                    shifted(grads, i * a[1][0] + j * b[1][0] + k * c[1][0]),
-                                    shifted(winners, i * a[1][1] + j * b[1][1] + k * c[1][1]),
-                                ),
-                                (
-                                    shifted(grad_input, i * a[1][2] + j * b[1][2] + k * c[1][2]),
-                                    shifted(sums, i * a[1][3] + j * b[1][3] + k * c[1][3]),
-                                ),
-                                d[1],
-                                d[0],
-                                tap_offsets,
-                                (to_input, to_weight),
-                            )
+                move_output(plan, call.output, collected, where, where[1], one, True)
+                for tap in range(taps):
+                    add_to_weight(plan, sums, where[1], tap, flows[tap], collected)
+                tile, where = unit_after(plan, unit, tile, where)
 
     return kernel

@@ -9,12 +9,14 @@ import array
 import ctypes
 import functools
 import hashlib
+import mmap
 import os
+import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -22,19 +24,23 @@ import torch
 from torch import Tensor
 
 IMAGES = np.dtype([(name, np.int64) for name in ("address", "image", "channel", "row", "column")])
-NEXT_TASK, NEXT_THREAD, SAW_NAN = range(3)
+NEXT_TASK, NEXT_THREAD, NAN_PIXEL, IRREGULAR_WEIGHT = range(4)
 CALL = np.dtype(
     [("counters", np.int64, 8)]  # a cache line of their own
-    + [(name, np.int64) for name in ("plan", "weight", "weight_sums", "scratch", "images", "tasks", "parts")]
+    + [(name, np.int64) for name in ("plan", "images", "tasks", "parts", "scratch", "weight", "weight_sums")]
     + [(name, IMAGES) for name in ("input", "output", "state", "grad_input")]
 )
+_pack_call = struct.Struct(f"64x{CALL.itemsize // 8 - 8}q").pack
 _NO_IMAGES = (0,) * len(IMAGES)
+_KEPT_SCRATCH_BYTES = 1 << 20
+_HUGE_TENSOR_BYTES = 4 << 20
 
 # Numba's cache notices a change only in the kernel's own file, but its key covers the kernel's name.
 _SOURCES = hashlib.sha256(
     b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
 ).hexdigest()
 _compiling = threading.Lock()
+_this_thread = threading.local()
 _first_process = os.getpid()
 
 helper = functools.partial(
@@ -65,45 +71,67 @@ def compiled(build: Callable[..., Callable[[Any], None]]) -> Callable[..., Any]:
 
 
 @functools.cache
+def _process() -> ctypes.CDLL:
+    """The symbols of torch and of the libraries that it loads."""
+    return ctypes.CDLL(torch._C.__file__)
+
+
+@functools.cache
 def _openmp_parallel() -> Any:
     """The entry to the OpenMP pool that torch's operators use. A second pool would fight it for cores."""
-    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    parallel = getattr(_process(), "GOMP_parallel", None)
     if parallel is not None:
         parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
         parallel.restype = None
     return parallel
 
 
+class Job(NamedTuple):
+    """A kernel and how its work is shared: `runs` ranges of the batch, each in `parts` ranges of channels."""
+
+    kernel: Any
+    plan: Any
+    threads: int
+    images: int
+    runs: int
+    parts: int
+    scratch_bytes: int = 0  # for each thread
+
+
+def with_huge_pages(fresh: Tensor) -> Tensor:
+    """First touching a large tensor in 4 kB pages takes longer than a kernel does. NumPy gives this advice too."""
+    if fresh.nbytes >= _HUGE_TENSOR_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -fresh.data_ptr() % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(fresh.data_ptr() + skipped), ctypes.c_size_t(fresh.nbytes - skipped)
+        _process().madvise(start, length, mmap.MADV_HUGEPAGE)
+    return fresh
+
+
+def _scratch(size: int) -> Tensor:
+    if size > _KEPT_SCRATCH_BYTES:
+        return torch.empty(size, dtype=torch.uint8, device="cpu")
+    if not hasattr(_this_thread, "scratch"):
+        _this_thread.scratch = torch.empty(_KEPT_SCRATCH_BYTES, dtype=torch.uint8, device="cpu")
+    return _this_thread.scratch
+
+
 def launch(
-    kernel: Any,
-    threads: int,
-    *,
-    plan: int,
-    tasks: int,
-    parts: int,
-    scratch_bytes: int = 0,
-    weight: Tensor | None = None,
-    weight_sums: Tensor | None = None,
-    images: tuple[Tensor | None, Tensor, Tensor | None, Tensor | None],
-) -> bool:
-    """Run `kernel` to its end. Returns whether it met a NaN pixel."""
-    threads = min(threads, tasks)
-    scratch = torch.empty(threads * scratch_bytes, dtype=torch.uint8, device="cpu") if scratch_bytes else None
-    fields = [0] * 8 + [plan]
-    fields += [0 if tensor is None else tensor.data_ptr() for tensor in (weight, weight_sums, scratch)]
-    fields += (images[1].shape[0], tasks, parts)
+    job: Job, weight: Tensor | None, weight_sums: Tensor | None, *images: Tensor | None
+) -> Sequence[int]:
+    """Run a job on `CALL`'s tensors, to its end. Returns the counters."""
+    kernel, plan, threads, count, runs, parts, scratch_bytes = job
+    threads = min(threads, runs * parts)
+    scratch = _scratch(threads * scratch_bytes)
+    fields = [0 if tensor is None else tensor.data_ptr() for tensor in (scratch, weight, weight_sums)]
     for tensor in images:
         fields += _NO_IMAGES if tensor is None else (tensor.data_ptr(), *tensor.stride())
-    call = array.array("q", fields)
+    call = array.array("q", _pack_call(plan.address, count, runs * parts, parts, *fields))
     address = call.buffer_info()[0]
     if threads == 1:
-        _callable(kernel.address)(address)
+        kernel.ctypes(address)
     elif os.getpid() == _first_process and _openmp_parallel():  # OpenMP's threads do not survive a fork
         _openmp_parallel()(kernel.address, address, threads, 0)
     else:
         with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(_callable(kernel.address), [address] * threads))
-    return call[SAW_NAN] > 0
-
-
-_callable = functools.cache(ctypes.CFUNCTYPE(None, ctypes.c_void_p))
+            list(pool.map(kernel.ctypes, [address] * threads))
+    return call

@@ -7,7 +7,6 @@ computed together.
 """
 
 import functools
-import math
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,31 +19,21 @@ from .simd import VECTOR_BYTES, WIDE
 # one or more pixels; or output channels, for one pixel.
 Lanes = Literal["pixels", "channels", "outputs"]
 
-_TILE_BYTES = 24 << 10  # what one channel's tile aims for: it stays in the first-level cache
+_TILE_BYTES = 16 << 10  # what one channel's tile aims for: it stays in the first-level cache
 _SLAB_BYTES = 384 << 10  # and a whole slab, in the second
 
 TILING = np.dtype(
     [
         (name, np.int64)
         for name in """
-        height width output_height output_width stride_h stride_w top left sign taps weight_length
+        height width output_height output_width stride_h stride_w top left sign taps weight_length packed_length
         tile_height tile_width tiles_across tiles slabs blocks_per_slab slab_channels input_channels
         pitch pixel_step channel_step output_pixel_step output_channel_step lanes_used
         input_length output_length scratch_bytes vectors row_run_count column_run_count
-        row_runs column_runs tap_offsets positions places blocks weight_rows
+        row_runs column_runs tap_offsets positions places pixels lane_masks per_channel blocks weight_rows
         """.split()  # noqa: SIM905
     ]
     + [("beta", np.float64)]
-)
-
-SCATTER = np.dtype(
-    [
-        (name, np.int64)
-        for name in """
-        groups group_inputs group_outputs output_height output_width stride_h stride_w
-        taps origin tap_offsets channels_last
-        """.split()  # noqa: SIM905
-    ]
 )
 
 
@@ -136,7 +125,6 @@ def _bundle(channels: int, lanes: int) -> int:
     return lanes if _round_up(channels, lanes) <= _round_up(channels, lanes // 2) * 1.25 else lanes // 2
 
 
-@functools.lru_cache(maxsize=256)
 def tiling(
     input_size: tuple[int, ...],
     weight_size: tuple[int, ...],
@@ -175,7 +163,12 @@ def tiling(
     tap_pixels = (down.tap_starts[:, None] * pitch + across.tap_starts).ravel()
     starts = _vector_starts(tile_height, tile_width, pitch, pixels_per_vector)
     vectors = len(starts)
+    if WIDE and rows == 1 and not beta and vectors > 12:
+        columns = 8
     starts = np.pad(starts, (0, -vectors % columns), mode="edge")
+    lane = np.arange(pixels_per_vector * output_pixel_step)
+    is_output = (starts[:, None] + lane // output_pixel_step) % pitch < tile_width
+    is_output &= starts[:, None] + lane // output_pixel_step < tile_height * pitch
     output_plane = _round_up(tile_height * pitch * output_pixel_step + lanes, lanes)
     input_length = _round_up(plane * max(pixel_step, slab_channels) + lanes, lanes)
     output_length = _round_up(output_plane * rows, 2 * lanes)
@@ -194,7 +187,11 @@ def tiling(
     tiles_across = _ceil_div(width, tile_width)
     tiles = _ceil_div(height, tile_height) * tiles_across
     # The soft maximum also holds the input's gradient, and a list of the vectors that need work.
-    buffers = 2 * input_length + 3 * output_length if beta else input_length + 2 * output_length
+    buffers = (
+        2 * input_length + 3 * output_length
+        if beta
+        else input_length + output_length + max(input_length // 4, output_length)
+    )
     scratch_bytes = _round_up(buffers * itemsize + 8 * vectors, 128)
     record = Record(
         TILING,
@@ -205,6 +202,7 @@ def tiling(
         output_width=width,
         taps=taps,
         weight_length=outputs * taps,
+        packed_length=taps * (outputs if lane_channels is None else lane_channels.numel()),
         tile_height=tile_height,
         tile_width=tile_width,
         tiles_across=tiles_across,
@@ -230,34 +228,11 @@ def tiling(
         tap_offsets=np.arange(group_inputs)[:, None] * channel_step + tap_pixels * pixel_step,
         positions=starts * pixel_step,
         places=starts * output_pixel_step,
+        pixels=np.stack(np.divmod(starts, pitch), axis=1),
+        lane_masks=is_output @ (1 << lane),
+        per_channel=group_inputs == group_outputs == 1,
         blocks=np.hstack([firsts, counts]),
         weight_rows=weight_rows,
         beta=beta,
     )
     return Tiling(record, mode, rows, columns, lane_channels, tiles, slabs, blocks_per_slab, scratch_bytes)
-
-
-@functools.lru_cache(maxsize=256)
-def scatter_plan(
-    input_size: tuple[int, ...],
-    strides: tuple[int, ...],
-    weight_size: tuple[int, ...],
-    window: Window,
-    channels_last: bool,
-) -> Record:
-    _, outputs, height, width = window.output_size(input_size, weight_size)
-    channel, row, column = np.indices(weight_size[1:], sparse=True)
-    return Record(
-        SCATTER,
-        **window._asdict(),
-        group_inputs=weight_size[1],
-        group_outputs=outputs // window.groups,
-        output_height=height,
-        output_width=width,
-        taps=math.prod(weight_size[1:]),
-        origin=-window.top * strides[2] - window.left * strides[3],
-        tap_offsets=channel * strides[1]
-        + row * window.dilation_h * strides[2]
-        + column * window.dilation_w * strides[3],
-        channels_last=channels_last,
-    )

@@ -7,20 +7,22 @@ import numpy as np
 from .launch import CALL, NEXT_TASK, NEXT_THREAD, compiled, helper
 from .plan import TILING, Lanes
 from .simd import (
-    any_differ,
-    record_at,
+    any_nan,
     exp_of_nonpositive,
     if_greater,
     lane_count,
     load,
     load_first,
+    log,
     pointer,
+    record_at,
     shifted,
     splat,
     store,
+    store_first,
     take_ticket,
 )
-from .tiles import fill, move_input, move_output, share_of, tile_corner
+from .tiles import add_to_weight, fill, move_input, move_output, share_of, tile_corner
 
 
 @helper
@@ -43,14 +45,42 @@ def _best_and_total(
     return best, total
 
 
+@helper
+def _flow_back(
+    plan: Any,
+    buffers: Any,
+    busy: Any,
+    count: int,
+    element: Any,
+    per_lane: bool,
+    sums: Any,
+    block: int,
+    beta: Any,
+    zero: Any,
+) -> None:
+    """Share each output's gradient, already divided by its total, between the taps of its window."""
+    pixels, grad_pixels, bests, flows, spare = buffers
+    tap_offsets, used = pointer(plan.tap_offsets, np.int64), plan.lanes_used
+    for tap in range(plan.taps):
+        height, through_tap = _height(element, tap, per_lane), zero
+        seen, grads = shifted(pixels, tap_offsets[tap]), shifted(grad_pixels, tap_offsets[tap])
+        for i in range(count):
+            at = busy[i]
+            share = exp_of_nonpositive((load(seen, at) + height - load(bests, at)) * beta)
+            flow = if_greater(share, zero, share * load_first(flows, at, used), zero)
+            store(grads, at, load(grads, at) + flow)
+            through_tap = through_tap + flow
+        add_to_weight(plan, sums, block, tap, through_tap, spare)
+
+
 @compiled
 def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
-    """Works only where `state` is not zero: it holds the outputs' gradient, or marks the outputs to compute.
+    """Works only where `state` is infinite. `output` holds the outputs, or backward their gradient.
 
-    Forward, it writes each window's maximum to `output` and its sum of exponentials to `grad_input`.
     Backward, a task is a fixed range of images and of slabs, so that every sum has a fixed order.
     """
     real, itemsize, per_lane = np.dtype(dtype).type, np.dtype(dtype).itemsize, lanes == "channels"
+    finite = float(np.finfo(dtype).max)
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
@@ -60,12 +90,12 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
         grad_pixels = shifted(pixels, plan.input_length)
         marks = shifted(grad_pixels, plan.input_length)
         bests = shifted(marks, plan.output_length)
-        totals = shifted(bests, plan.output_length)
+        outputs = shifted(bests, plan.output_length)
         busy = pointer(scratch + (2 * plan.input_length + 3 * plan.output_length) * itemsize, np.int64)
-        positions, tap_offsets = pointer(plan.positions, np.int64), pointer(plan.tap_offsets, np.int64)
-        blocks, weight_rows = pointer(plan.blocks, np.int64), pointer(plan.weight_rows, np.int64)
-        beta, zero = splat(real(plan.beta)), splat(real(0))
-        used, bundle = plan.lanes_used, plan.output_pixel_step
+        positions, weight_rows = pointer(plan.positions, np.int64), pointer(plan.weight_rows, np.int64)
+        beta, zero, one = splat(real(plan.beta)), splat(real(0)), splat(real(1))
+        lowest, largest = splat(real(-np.inf)), splat(real(finite))
+        used, sign = plan.lanes_used, real(plan.sign)
         while True:
             task = take_ticket(counters, NEXT_TASK)
             if task >= call.tasks:
@@ -86,47 +116,35 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                         count = 0
                         for vector in range(plan.vectors):
                             busy[count] = positions[vector]
-                            count += any_differ(load_first(marks, positions[vector], used), zero)
+                            count += any_nan(load_first(marks, positions[vector], used) * zero)
                         if count == 0:
                             continue
                         if not loaded:
-                            move_input(plan, call.input, pixels, where, real(plan.sign), False)
+                            move_input(plan, call.input, pixels, where, sign, False)
                             fill(grad_pixels, plan.input_length if backward else 0, real(0))
                             loaded = True
+                        move_output(
+                            plan, call.output, outputs, where, block, real(1) if backward else sign, False
+                        )
                         element = shifted(pointer(call.weight, real), weight_rows[block])
                         for i in range(count):
-                            corner = shifted(pixels, busy[i])
+                            at = busy[i]
                             best, total = _best_and_total(
-                                plan, corner, element, per_lane, beta, splat(real(-np.inf)), zero
+                                plan, shifted(pixels, at), element, per_lane, beta, lowest, zero
                             )
+                            marked, before = load_first(marks, at, used), load(outputs, at)
                             if backward:
-                                total = if_greater(
-                                    total, zero, load_first(marks, busy[i], used) / total, zero
-                                )
-                            store(bests, busy[i], best)
-                            store(totals, busy[i], total)
-                        if not backward:
-                            move_output(plan, call.output, bests, where, block, real(1), True)
-                            move_output(plan, call.grad_input, totals, where, block, real(1), True)
-                            continue
-                        for tap in range(plan.taps):
-                            height, flows = _height(element, tap, per_lane), zero
-                            seen, grads = (
-                                shifted(pixels, tap_offsets[tap]),
-                                shifted(grad_pixels, tap_offsets[tap]),
-                            )
-                            for i in range(count):
-                                at = busy[i]
-                                share = exp_of_nonpositive((load(seen, at) + height - load(bests, at)) * beta)
-                                flow = if_greater(share, zero, share * load_first(totals, at, used), zero)
-                                store(grads, at, load(grads, at) + flow)
-                                flows = flows + flow
-                            store(marks, 0, flows)
-                            for channel in range(blocks[2 * block + 1]):
-                                flowed = real(0)
-                                for lane in range(channel, used, bundle):
-                                    flowed += marks[lane]
-                                sums[(blocks[2 * block] + channel) * plan.taps + tap] += flowed
+                                store(bests, at, best)
+                                after = if_greater(marked, largest, before / total, zero)
+                            else:
+                                soft = best + log(if_greater(total, one, total, one)) / beta
+                                after = if_greater(marked, largest, soft, before)
+                            store_first(outputs, at, after, used)
+                        if backward:
+                            buffers = pixels, grad_pixels, bests, outputs, marks
+                            _flow_back(plan, buffers, busy, count, element, per_lane, sums, block, beta, zero)
+                        else:
+                            move_output(plan, call.output, outputs, where, block, sign, True)
                     if backward and loaded:
                         move_input(plan, call.grad_input, grad_pixels, where, real(1), True)
 

@@ -5,57 +5,88 @@ from typing import Any
 import numpy as np
 
 from .launch import helper
-from .simd import any_differ, lane_count, load, load_first, pointer, shifted, splat, store, store_first
+from .simd import (
+    any_nan,
+    keep_nan,
+    lane_count,
+    load,
+    load_first,
+    pointer,
+    prefetch,
+    shifted,
+    splat,
+    store,
+    store_first,
+    sum_of_lanes,
+)
 
 Steps = tuple[int, int, int]  # between channels, rows and columns
 
 
 @helper
-def _copy_box(target: Any, to: Steps, source: Any, of: Steps, shape: Steps, scale: Any, add: bool) -> None:
+def _copy_box(target: Any, to: Steps, source: Any, of: Steps, shape: Steps, scale: Any, add: bool) -> bool:
+    """Returns whether it copied a NaN."""
     channels, rows, columns = shape
+    nan = False
     if to[2] == 1 and of[2] == 1:
         outer, middle, length = channels, rows, columns
     elif to[0] == 1 and of[0] == 1:
         to, of = (to[1], to[2], 1), (of[1], of[2], 1)
         outer, middle, length = rows, columns, channels
         if to[1] == channels and of[1] == channels:
-            middle, length = 1, columns * channels
+            outer, middle, length = 1, rows, columns * channels
+            to, of = (0, to[0], 1), (0, of[0], 1)
     else:
         for row in range(rows):
             for channel in range(channels):
-                into, out_of = shifted(target, channel * to[0] + row * to[1]), channel * of[0] + row * of[1]
+                into, line = (
+                    shifted(target, channel * to[0] + row * to[1]),
+                    shifted(source, channel * of[0] + row * of[1]),
+                )
                 for column in range(columns):
-                    value = source[out_of + column * of[2]] * scale
+                    value = line[column * of[2]] * scale
+                    nan |= value != value
                     into[column * to[2]] = into[column * to[2]] + value if add else value
-        return
+        return nan
     lanes, scales = lane_count(target), splat(scale)
     rest = length & (lanes - 1)
-    whole = length - rest
+    probe = splat(scale)
     for i in range(outer):
-        for j in range(middle):
-            into, line = shifted(target, i * to[0] + j * to[1]), shifted(source, i * of[0] + j * of[1])
+        into, line = shifted(target, i * to[0]), shifted(source, i * of[0])
+        for _ in range(middle):
             k = 0
-            while k < whole:
+            while k < length - rest:
                 values = load(line, k) * scales
+                probe = keep_nan(probe, values)
                 store(into, k, load(into, k) + values if add else values)
                 k += lanes
             if rest:
                 values = load_first(line, k, rest) * scales
+                probe = keep_nan(probe, values)
                 store_first(into, k, load_first(into, k, rest) + values if add else values, rest)
+            into, line = shifted(into, to[1]), shifted(line, of[1])
+    return any_nan(probe)
 
 
 @helper
 def fill(buffer: Any, length: int, value: Any) -> None:
-    for start in range(0, length, lane_count(buffer)):
+    start, lanes = 0, lane_count(buffer)
+    while start < length:
         store(buffer, start, splat(value))
+        start += lanes
 
 
 @helper
-def holds_nan(buffer: Any, length: int) -> bool:
-    found = False
-    for start in range(0, length, lane_count(buffer)):
-        values = load(buffer, start)
-        found |= any_differ(values, values)
+def holds_nan(buffer: Any, length: int, added: Any) -> bool:
+    """Whether any element plus `added` is NaN."""
+    lanes, addends = lane_count(buffer), splat(added)
+    start = length & (lanes - 1)
+    sums = load_first(buffer, 0, start) + addends
+    found = any_nan(sums)
+    while start < length:
+        sums = load(buffer, start) + addends
+        found |= any_nan(sums)
+        start += lanes
     return found
 
 
@@ -77,27 +108,34 @@ def _inside(runs: Any, run: int, corner: int, stride: int, size: int) -> tuple[i
 
 
 @helper
-def move_input(plan: Any, images: Any, buffer: Any, where: Any, scale: Any, add_back: bool) -> None:
-    """Copy the pixels that a tile reads into `buffer`, or add `buffer` back onto them."""
+def address_of(images: Any, like: Any, image: int, channel: int, row: int, column: int) -> Any:
+    offset = image * images.image + channel * images.channel + row * images.row + column * images.column
+    return shifted(pointer(images.address, like), offset)
+
+
+@helper
+def move_input(plan: Any, images: Any, buffer: Any, where: Any, scale: Any, add_back: bool) -> bool:
+    """Copy the pixels that a tile reads into `buffer`, or add `buffer` back onto them. True on a NaN."""
     image, slab, top, left = where
     channel = slab * plan.slab_channels
     channels = min(plan.slab_channels, plan.input_channels - channel)
-    start = shifted(pointer(images.address, buffer), image * images.image + channel * images.channel)
     outside = (images.channel, images.row * plan.stride_h, images.column * plan.stride_w)
     inside = (plan.channel_step, plan.pitch * plan.pixel_step, plan.pixel_step)
     row_runs, column_runs = pointer(plan.row_runs, np.int64), pointer(plan.column_runs, np.int64)
     top, left = top * plan.stride_h - plan.top, left * plan.stride_w - plan.left
+    nan = False
     for row_run in range(plan.row_run_count):
         y, row, rows = _inside(row_runs, row_run, top, plan.stride_h, plan.height)
         for column_run in range(plan.column_run_count):
             x, column, columns = _inside(column_runs, column_run, left, plan.stride_w, plan.width)
             if rows > 0 and columns > 0:
                 near = shifted(buffer, y * inside[1] + x * inside[2])
-                far = shifted(start, row * images.row + column * images.column)
+                far = address_of(images, buffer, image, channel, row, column)
                 if add_back:
                     _copy_box(far, outside, near, inside, (channels, rows, columns), scale, add_back)
                 else:
-                    _copy_box(near, inside, far, outside, (channels, rows, columns), scale, add_back)
+                    nan |= _copy_box(near, inside, far, outside, (channels, rows, columns), scale, add_back)
+    return nan
 
 
 @helper
@@ -105,10 +143,7 @@ def move_output(plan: Any, images: Any, buffer: Any, where: Any, block: int, sca
     """Copy a block's outputs for one tile from `buffer` to the tensor, or the other way."""
     image, _, top, left = where
     blocks = pointer(plan.blocks, np.int64)
-    offset = (
-        image * images.image + blocks[2 * block] * images.channel + top * images.row + left * images.column
-    )
-    far = shifted(pointer(images.address, buffer), offset)
+    far = address_of(images, buffer, image, blocks[2 * block], top, left)
     outside = (images.channel, images.row, images.column)
     inside = (plan.output_channel_step, plan.pitch * plan.output_pixel_step, plan.output_pixel_step)
     rows, columns = (
@@ -125,3 +160,43 @@ def move_output(plan: Any, images: Any, buffer: Any, where: Any, block: int, sca
 @helper
 def share_of(count: int, part: int, parts: int) -> tuple[int, int]:
     return count * part // parts, count * (part + 1) // parts
+
+
+@helper
+def unit_at(plan: Any, unit: int) -> Any:
+    """A unit of work is one slab of one tile of one image. Returns the tile, and (image, slab, top, left)."""
+    tile = unit // plan.slabs % plan.tiles
+    top, left = tile_corner(plan, tile)
+    return tile, (unit // plan.slabs // plan.tiles, unit % plan.slabs, top, left)
+
+
+@helper
+def unit_after(plan: Any, unit: int, tile: int, where: Any) -> Any:
+    if where[1] + 1 < plan.slabs:
+        return tile, (where[0], where[1] + 1, where[2], where[3])
+    return unit_at(plan, unit + 1)
+
+
+@helper
+def prefetch_vectors(plan: Any, images: Any, like: Any, where: Any, first: int, count: int) -> None:
+    """A per-channel operator is quick enough to wait on memory, unless that is fetched while it computes."""
+    start = address_of(images, like, where[0], where[1] * plan.slab_channels, where[2], where[3])
+    pixels = shifted(pointer(plan.pixels, np.int64), 2 * first)
+    for i in range(count):
+        prefetch(start, pixels[2 * i] * images.row + pixels[2 * i + 1] * images.column)
+
+
+@helper
+def add_to_weight(plan: Any, sums: Any, block: int, tap: int, flows: Any, spare: Any) -> None:
+    """Add a register of gradients to one tap's sums, each lane to its own channel's."""
+    blocks = pointer(plan.blocks, np.int64)
+    sums = shifted(sums, blocks[2 * block] * plan.taps + tap)
+    if plan.output_pixel_step == 1:
+        sums[0] += sum_of_lanes(flows)
+        return
+    store(spare, 0, flows)
+    for channel in range(blocks[2 * block + 1]):
+        lane = channel
+        while lane < plan.lanes_used:
+            sums[channel * plan.taps] += spare[lane]
+            lane += plan.output_pixel_step

@@ -1,0 +1,143 @@
+"""Choosing a kernel for a call and sharing its work between threads. Shapes repeat, so this is cached."""
+
+import functools
+import math
+
+import torch
+from torch import Tensor
+
+from ..window import Window
+from .hard import forward_kernel, gather_kernel
+from .launch import Job
+from .plan import tiling
+from .scatter import scatter_kernel
+from .scatter_plan import Sizes, scatter_plan
+from .soft import soft_kernel
+
+# Work is counted in the sums of the hard maximum's inner loop.
+_WORK_PER_THREAD = 400_000  # waking a thread for less costs more than it saves
+_WORK_PER_OUTPUT = 20
+_WORK_PER_SCATTER = 50
+_WORK_PER_EXPONENTIAL = 10
+_TASKS_PER_THREAD = 8  # evens out threads that start late or run slowly
+
+
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def _worthwhile(threads: int, output_size: Sizes, work_each: int) -> int:
+    return min(threads, 1 + math.prod(output_size) * work_each // _WORK_PER_THREAD)
+
+
+def _free_shares(threads: int, units: int, divisible: int) -> tuple[int, int]:
+    """Many tasks, for work that may be done in any order."""
+    runs = min(units, threads * _TASKS_PER_THREAD if threads > 1 else 1)
+    return runs, min(divisible, threads // math.gcd(threads, runs)) if runs < 4 * threads else 1
+
+
+def _fixed_shares(threads: int, images: int, divisible: int, most_runs: int) -> tuple[int, int]:
+    """A task a thread. Each run of images has its own sums for the weight, which costs memory."""
+    runs = max(1, min(threads, images, most_runs))
+    return runs, min(divisible, threads // runs)
+
+
+@functools.lru_cache(maxsize=512)
+def hard_forward_job(
+    input_size: Sizes,
+    weight_size: Sizes,
+    window: Window,
+    dtype: torch.dtype,
+    winners: torch.dtype | None,
+    channels_last: bool,
+    threads: int,
+) -> tuple[Job, Tensor | None]:
+    """The job, and the order in which it wants the weights."""
+    plan = tiling(input_size, weight_size, window, dtype.itemsize, channels_last, 0.0)
+    kernel = forward_kernel(_name(dtype), winners and _name(winners), plan.lanes, plan.rows, plan.columns)
+    work = math.prod(weight_size[1:]) + _WORK_PER_OUTPUT
+    threads = _worthwhile(threads, window.output_size(input_size, weight_size), work)
+    shares = _free_shares(threads, input_size[0] * plan.tiles * plan.slabs, plan.blocks_per_slab)
+    return Job(kernel, plan.record, threads, input_size[0], *shares, plan.scratch_bytes), plan.lane_channels
+
+
+@functools.lru_cache(maxsize=512)
+def soft_job(
+    input_size: Sizes,
+    weight_size: Sizes,
+    window: Window,
+    dtype: torch.dtype,
+    beta: float,
+    backward: bool,
+    channels_last: bool,
+    threads: int,
+) -> tuple[Job, Tensor | None]:
+    plan = tiling(input_size, weight_size, window, dtype.itemsize, channels_last, beta)
+    work = math.prod(weight_size[1:]) * _WORK_PER_EXPONENTIAL + _WORK_PER_OUTPUT
+    threads = _worthwhile(threads, window.output_size(input_size, weight_size), work)
+    if backward:
+        most_runs = max(threads // 2, (1 << 20) // math.prod(weight_size))  # float64 sums are twice the size
+        shares = _fixed_shares(threads, input_size[0], plan.slabs, most_runs)
+    else:
+        shares = _free_shares(threads, input_size[0] * plan.tiles, plan.slabs)
+    kernel = soft_kernel(_name(dtype), plan.lanes, backward)
+    return Job(kernel, plan.record, threads, input_size[0], *shares, plan.scratch_bytes), plan.lane_channels
+
+
+@functools.lru_cache(maxsize=512)
+def scatter_job(
+    output_size: Sizes,
+    weight_size: Sizes,
+    strides: tuple[Sizes, Sizes, Sizes],
+    window: Window,
+    dtype: torch.dtype,
+    winners: torch.dtype,
+    wanted: tuple[bool, ...],
+    threads: int,
+) -> tuple[Job, int, torch.dtype]:
+    """The job, and the number and dtype of the partial sums that it needs for the weight."""
+    threads = _worthwhile(threads, output_size, _WORK_PER_SCATTER)
+    outputs_per_weight = math.prod(output_size) // math.prod(weight_size)
+    # Threads that write to neighbouring channels of one pixel would fight over its cache line.
+    divisible = max(1, window.groups // 32) if strides[1][1] == 1 else window.groups
+    runs, parts = _fixed_shares(threads, output_size[0], divisible, outputs_per_weight)
+    halves = all(wanted) and threads >= 2 * runs and (divisible < 4 * threads // runs)
+    parts = min(parts, threads // runs // 2) if halves else parts
+    copies = 4 if outputs_per_weight > 256 * runs else 1
+    # A float32 sum of a great many gradients drifts. Where each weight gets few, float64 would only cost time.
+    sum_dtype = torch.float64 if outputs_per_weight > 64 else dtype
+    kernel = scatter_kernel(_name(dtype), _name(winners), _name(sum_dtype), *wanted)
+    plan = scatter_plan(output_size, weight_size, strides, window, parts, halves, copies)
+    return Job(kernel, plan, threads, output_size[0], runs, parts * (1 + halves)), runs * copies, sum_dtype
+
+
+@functools.lru_cache(maxsize=512)
+def gather_job(
+    output_size: Sizes, weight_size: Sizes, window: Window, channels_last: bool, threads: int
+) -> Job | None:
+    """None unless gathering, whose cost grows with the window, is quicker than scattering."""
+    channels, group_inputs, kernel_h, kernel_w = weight_size
+    down, across = window.dilation_h * (kernel_h - 1), window.dilation_w * (kernel_w - 1)
+    sides = down - window.top, down - window.bottom, across - window.left, across - window.right
+    per_channel = group_inputs == 1 and channels == window.groups
+    if not (
+        per_channel
+        and kernel_h * kernel_w <= 9
+        and window.stride_h == window.stride_w == 1
+        and min(sides) >= 0
+    ):
+        return None
+    mirrored = Window(1, 1, *sides, window.dilation_h, window.dilation_w, channels, 1)
+    plan = tiling(output_size, weight_size, mirrored, 4, channels_last, 0.0)
+    threads = min(
+        _worthwhile(threads, output_size, _WORK_PER_SCATTER), output_size[0] * plan.tiles * plan.slabs
+    )
+    return Job(
+        gather_kernel(kernel_h * kernel_w),
+        plan.record,
+        threads,
+        output_size[0],
+        threads,
+        1,
+        plan.scratch_bytes,
+    )
