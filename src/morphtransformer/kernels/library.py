@@ -7,6 +7,8 @@ import functools
 import importlib
 import importlib.util
 import operator
+import os
+import shutil
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -33,12 +35,18 @@ forward_op = torch.ops.morphtransformer.max_plus.default
 backward_op = torch.ops.morphtransformer.max_plus_backward.default
 
 
+def has_triton() -> bool:
+    """Triton builds its launcher with the system's C compiler, and cannot run without one."""
+    compilers = (os.environ.get("CC", "gcc"), "clang")
+    return bool(importlib.util.find_spec("triton")) and any(map(shutil.which, compilers))
+
+
 @functools.cache
 def backend(device_type: str) -> ModuleType:
     """Imported on first use, because Numba and Triton are slow to import."""
     if device_type == "cpu":
         return importlib.import_module(".cpu", __package__)
-    if device_type == "cuda" and importlib.util.find_spec("triton"):
+    if device_type == "cuda" and has_triton():
         return importlib.import_module(".gpu", __package__)
     return reference
 

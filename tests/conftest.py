@@ -1,0 +1,47 @@
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are defined
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    os.environ["MORPHTRANSFORMER_DATA"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["numba", "torch", "triton"])
+def backend(request, monkeypatch):
+    """Runs a test on each back end: Triton's on a GPU if there is one, and otherwise in its interpreter."""
+    from morphtransformer.kernels import library, reference
+
+    if request.param == "triton":
+        pytest.importorskip("triton")
+        if torch.cuda.is_available():
+            with torch.device("cuda"):
+                yield request.param
+            return
+    if request.param != "numba":
+        chosen = (
+            reference if request.param == "torch" else pytest.importorskip("morphtransformer.kernels.gpu")
+        )
+        monkeypatch.setattr(library, "backend", lambda _: chosen)
+    yield request.param
