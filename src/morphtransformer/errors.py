@@ -1,5 +1,14 @@
 """The error that a user can put right."""
 
+import itertools
+from collections.abc import Collection
+
 
 class InputError(ValueError):
     """Bad data, settings or files. The message is one line that names the cause and the remedy."""
+
+
+def listed(names: Collection[object], most: int = 12) -> str:
+    """Names for a message, cut short if there are many."""
+    shown = ", ".join(repr(str(name)) for name in itertools.islice(names, most))
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -11,7 +11,7 @@ def say(message: str) -> None:
     console.print(message)
 
 
-def progress_bar() -> Progress:
+def progress_bar(hidden: bool = False) -> Progress:
     """A bar that is drawn only on a terminal or in a notebook, and leaves nothing behind."""
     return Progress(
         TextColumn("{task.description}", markup=False),
@@ -22,5 +22,5 @@ def progress_bar() -> Progress:
         transient=True,
         redirect_stdout=False,
         refresh_per_second=4,
-        disable=console.quiet or not (console.is_terminal or console.is_jupyter),
+        disable=hidden or console.quiet or not (console.is_terminal or console.is_jupyter),
     )

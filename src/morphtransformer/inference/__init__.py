@@ -1,0 +1,1 @@
+"""The saved model: loading, predicting, evaluating, explaining and exporting."""

@@ -85,7 +85,7 @@ def _soft_forward(
 def forward(
     input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float
 ) -> None:
-    if input.dtype != weight.dtype:
+    if input.dtype == torch.float16 or (beta and input.dtype == torch.bfloat16):
         precise = torch.empty_like(output, dtype=weight.dtype)
         forward(input.to(weight.dtype), weight, precise, state, window, beta)
         output.copy_(precise)
@@ -99,6 +99,15 @@ def forward(
             reference.forward(input, weight, output, state, window, beta)
         elif seen[NAN_PIXEL]:
             _spread_nan(input, weight, output, state, window)
+
+
+def _windows_overlap(weight_size: Sequence[int], window: Window) -> bool:
+    """Whether a pixel can win more than once, so that its gradient is a sum."""
+    return (
+        weight_size[0] > window.groups
+        or window.dilation_h * (weight_size[2] - 1) >= window.stride_h
+        or window.dilation_w * (weight_size[3] - 1) >= window.stride_w
+    )
 
 
 def _in_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -118,14 +127,15 @@ def hard_backward(
     window: Window,
     wanted: Sequence[bool],
 ) -> Gradients:
-    dtype = compute_dtype(grad.dtype)
+    weight_size, threads, precise = tuple(weight_size), torch.get_num_threads(), compute_dtype(grad.dtype)
+    dtype = precise if grad.dtype == torch.float16 else grad.dtype
+    job = gather_job(grad.shape, weight_size, window, dtype, is_channels_last(winners), threads)
+    if not job and _windows_overlap(weight_size, window):
+        dtype = precise
     flows = _in_dtype(grad, dtype)
-    weight_size, threads = tuple(weight_size), torch.get_num_threads()
     grad_input: Tensor | None
     sums: Tensor | None
-    if dtype == torch.float32 and (
-        job := gather_job(grad.shape, weight_size, window, is_channels_last(winners), threads)
-    ):
+    if job:
         grad_input = with_huge_pages(empty_images(input_size, winners, dtype))
         sums = flows.new_zeros((job.runs, *weight_size), dtype=torch.float64)
         launch(job, None, sums, flows, grad_input, winners, None)
@@ -143,7 +153,7 @@ def hard_backward(
         launch(job, None, sums, None, flows, winners, grad_input)
     return (
         None if grad_input is None else _in_dtype(grad_input, grad.dtype),
-        None if sums is None else _weight_gradient(sums, window, dtype),
+        None if sums is None else _weight_gradient(sums, window, precise),
     )
 
 

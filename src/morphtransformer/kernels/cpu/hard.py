@@ -6,7 +6,7 @@ import numpy as np
 
 from ..window import NO_WINNER
 from .inner_loops import block_maximum, collect_tile
-from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, NEXT_TASK, NEXT_THREAD, compiled
+from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, NEXT_TASK, NEXT_THREAD, compiled, number_types
 from .plan import TILING, Lanes
 from .simd import pointer, record_at, shifted, take_ticket
 from .tiles import (
@@ -25,8 +25,12 @@ from .tiles import (
 @compiled
 def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int, columns: int) -> Any:
     """A task is a run of (image, tile, slab, part of the slab's blocks)."""
-    real, integer, track = np.dtype(dtype).type, np.dtype(winner_dtype or "int16").type, bool(winner_dtype)
-    itemsize = np.dtype(dtype).itemsize
+    (stored, real), integer, track = (
+        number_types(dtype),
+        np.dtype(winner_dtype or "int16").type,
+        bool(winner_dtype),
+    )
+    itemsize = np.dtype(real).itemsize
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
@@ -53,36 +57,37 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
                 if tile != bordered:
                     fill(pixels, plan.input_length, real(-np.inf))
                     bordered = tile
-                if move_input(plan, call.input, pixels, where, sign, False):
+                if move_input(plan, call.input, stored, pixels, where, sign, False):
                     counters[NAN_PIXEL] = 1
                 tile, upcoming = unit_after(plan, unit, tile, where)
                 for number in range(first_block, end_block):
                     block = where[1] * plan.blocks_per_slab + number
                     for vector in range(0, plan.vectors, columns):
                         if rows == 1 and plan.per_channel:
-                            prefetch_vectors(plan, call.input, real, upcoming, vector, columns)
-                            prefetch_vectors(plan, call.output, real, where, vector, columns)
+                            prefetch_vectors(plan, call.input, stored, upcoming, vector, columns)
+                            prefetch_vectors(plan, call.output, stored, where, vector, columns)
                         block_maximum(
                             rows, columns, lanes, track,
                             (pixels, shifted(positions, vector), tap_offsets, plan.taps, weights,
                              shifted(weight_rows, block * rows), best, winners, shifted(places, vector),
                              plan.output_channel_step),
                         )  # fmt: skip
-                    move_output(plan, call.output, best, where, block, sign, True)
+                    move_output(plan, call.output, stored, best, where, block, sign, True)
                     if track:
-                        move_output(plan, call.state, winners, where, block, integer(1), True)
+                        move_output(plan, call.state, integer, winners, where, block, integer(1), True)
                 where = upcoming
 
     return kernel
 
 
 @compiled
-def gather_kernel(taps: int) -> Any:
-    """The float32 backward pass of a small per-channel window: each pixel collects from the outputs it won.
+def gather_kernel(dtype: str, taps: int) -> Any:
+    """The backward pass of a small per-channel window: each pixel collects from the outputs it won.
 
     It follows the tiling of the mirrored window, whose input is the outputs' gradient.
-    A task is a fixed range of units, so that every sum has a fixed order.
+    A task is a fixed range of units, so that every sum has a fixed order. It works in float32.
     """
+    stored, _ = number_types(dtype)
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
@@ -105,12 +110,12 @@ def gather_kernel(taps: int) -> Any:
                 if tile != bordered:
                     fill(winners, plan.input_length, np.int8(NO_WINNER))
                     bordered = tile
-                move_input(plan, call.input, grads, where, one, False)
-                move_input(plan, call.state, winners, where, np.int8(1), False)
+                move_input(plan, call.input, stored, grads, where, one, False)
+                move_input(plan, call.state, np.int8, winners, where, np.int8(1), False)
                 flows = collect_tile(
                     taps, (grads, winners, positions, masks, plan.vectors, tap_offsets, collected)
                 )
-                move_output(plan, call.output, collected, where, where[1], one, True)
+                move_output(plan, call.output, stored, collected, where, where[1], one, True)
                 for tap in range(taps):
                     add_to_weight(plan, sums, where[1], tap, flows[tap], collected)
                 tile, where = unit_after(plan, unit, tile, where)

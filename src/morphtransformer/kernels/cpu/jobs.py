@@ -6,7 +6,7 @@ import math
 import torch
 from torch import Tensor
 
-from ..window import Window
+from ..window import Window, compute_dtype
 from .hard import forward_kernel, gather_kernel
 from .launch import Job
 from .plan import tiling
@@ -53,7 +53,7 @@ def hard_forward_job(
     threads: int,
 ) -> tuple[Job, Tensor | None]:
     """The job, and the order in which it wants the weights."""
-    plan = tiling(input_size, weight_size, window, dtype.itemsize, channels_last, 0.0)
+    plan = tiling(input_size, weight_size, window, compute_dtype(dtype).itemsize, channels_last, 0.0)
     kernel = forward_kernel(_name(dtype), winners and _name(winners), plan.lanes, plan.rows, plan.columns)
     work = math.prod(weight_size[1:]) + _WORK_PER_OUTPUT
     threads = _worthwhile(threads, window.output_size(input_size, weight_size), work)
@@ -105,7 +105,7 @@ def scatter_job(
     parts = min(parts, threads // runs // 2) if halves else parts
     copies = 4 if outputs_per_weight > 256 * runs else 1
     # A float32 sum of a great many gradients drifts. Where each weight gets few, float64 would only cost time.
-    sum_dtype = torch.float64 if outputs_per_weight > 64 else dtype
+    sum_dtype = torch.float64 if outputs_per_weight > 64 else compute_dtype(dtype)
     kernel = scatter_kernel(_name(dtype), _name(winners), _name(sum_dtype), *wanted)
     plan = scatter_plan(output_size, weight_size, strides, window, parts, halves, copies)
     return Job(kernel, plan, threads, output_size[0], runs, parts * (1 + halves)), runs * copies, sum_dtype
@@ -113,13 +113,18 @@ def scatter_job(
 
 @functools.lru_cache(maxsize=512)
 def gather_job(
-    output_size: Sizes, weight_size: Sizes, window: Window, channels_last: bool, threads: int
+    output_size: Sizes,
+    weight_size: Sizes,
+    window: Window,
+    dtype: torch.dtype,
+    channels_last: bool,
+    threads: int,
 ) -> Job | None:
     """None unless gathering, whose cost grows with the window, is quicker than scattering."""
     channels, group_inputs, kernel_h, kernel_w = weight_size
     down, across = window.dilation_h * (kernel_h - 1), window.dilation_w * (kernel_w - 1)
     sides = down - window.top, down - window.bottom, across - window.left, across - window.right
-    per_channel = group_inputs == 1 and channels == window.groups
+    per_channel = group_inputs == 1 and channels == window.groups and dtype != torch.float64
     if not (
         per_channel
         and kernel_h * kernel_w <= 9
@@ -133,7 +138,7 @@ def gather_job(
         _worthwhile(threads, output_size, _WORK_PER_SCATTER), output_size[0] * plan.tiles * plan.slabs
     )
     return Job(
-        gather_kernel(kernel_h * kernel_w),
+        gather_kernel(_name(dtype), kernel_h * kernel_w),
         plan.record,
         threads,
         output_size[0],

@@ -53,6 +53,11 @@ helper = functools.partial(
 )
 
 
+def number_types(dtype: str) -> tuple[Any, Any]:
+    """The NumPy types in which a kernel finds a torch dtype in memory, and computes with it."""
+    return (np.uint16, np.float32) if dtype == "bfloat16" else (np.dtype(dtype).type,) * 2
+
+
 def compiled(build: Callable[..., Callable[[Any], None]]) -> Callable[..., Any]:
     """Turn a factory of kernels into a cached factory of compiled ones."""
 

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .launch import CALL, NEXT_TASK, compiled, helper
+from .launch import CALL, NEXT_TASK, compiled, helper, number_types
 from .scatter_plan import SCATTER
-from .simd import advanced, pointer, record_at, shifted, take_ticket
+from .simd import advanced, pointer, read, record_at, shifted, take_ticket, write
 from .tiles import share_of
 
 
@@ -19,9 +19,14 @@ def _read_four(start: Any, step: int) -> Any:
 
 
 @helper
+def _add(target: Any, place: int, grads: Any) -> None:
+    write(target, place, read(target, place) + read(grads, 0))
+
+
+@helper
 def _add_four(target: Any, step: int, places: Any, grads: Any, grad_step: int) -> Any:
     for i in range(4):
-        target[places[i]] += grads[0]
+        _add(target, places[i], grads)
         target, grads = advanced(target, step), advanced(grads, grad_step)
     return target, grads
 
@@ -53,7 +58,7 @@ def _add_line(
         winners, count = following, count - 8
     for _ in range(count):
         if winners[0] >= 0:
-            target[winners[0] if offsets is None else offsets[winners[0]]] += grads[0]
+            _add(target, winners[0] if offsets is None else offsets[winners[0]], grads)
         target, grads, winners = (
             advanced(target, step),
             advanced(grads, steps[0]),
@@ -69,7 +74,7 @@ def _four(start: Any, step: int) -> Any:
 @compiled
 def scatter_kernel(dtype: str, winner_dtype: str, sum_dtype: str, to_input: bool, to_weight: bool) -> Any:
     """A task is a fixed range of images and of groups, so that every sum has a fixed order."""
-    real, integer, summed = (np.dtype(name).type for name in (dtype, winner_dtype, sum_dtype))
+    real, integer, summed = (number_types(name)[0] for name in (dtype, winner_dtype, sum_dtype))
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)

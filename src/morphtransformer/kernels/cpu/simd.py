@@ -29,9 +29,39 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(manager[vector.dtype].get_value_type(), vector.lanes))
 
 
+def _value_type(dtype: Any) -> Any:
+    """NumPy has no bfloat16, so memory of uint16 stands for it. It is read and written as float32."""
+    return types.float32 if dtype == types.uint16 else dtype
+
+
+def _shaped(like: Any, element: Any) -> Any:
+    return ir.VectorType(element, like.count) if isinstance(like, ir.VectorType) else element
+
+
+def _every(kind: Any, number: int) -> Any:
+    return kind([number] * kind.count if isinstance(kind, ir.VectorType) else number)
+
+
+def _widened(builder: Any, stored: Any, start: Any) -> Any:
+    if start.dtype != types.uint16:
+        return stored
+    bits = builder.zext(stored, _shaped(stored.type, I32))
+    return builder.bitcast(builder.shl(bits, _every(bits.type, 16)), _shaped(stored.type, ir.FloatType()))
+
+
+def _narrowed(builder: Any, value: Any, start: Any) -> Any:
+    """Rounds to the nearest, and to even on a tie. A NaN here came from bfloat16, so it has no low bits to carry."""
+    if start.dtype != types.uint16:
+        return value
+    bits = builder.bitcast(value, _shaped(value.type, I32))
+    odd = builder.and_(builder.lshr(bits, _every(bits.type, 16)), _every(bits.type, 1))
+    rounded = builder.add(builder.add(bits, odd), _every(bits.type, 0x7FFF))
+    return builder.trunc(builder.lshr(rounded, _every(bits.type, 16)), _shaped(value.type, ir.IntType(16)))
+
+
 def vector_of(dtype: Any) -> Vector:
     """Small integers get no more lanes than float32, whose winners they are."""
-    return Vector(dtype, VECTOR_BYTES * 8 // max(dtype.bitwidth, 32))
+    return Vector(_value_type(dtype), VECTOR_BYTES * 8 // max(dtype.bitwidth, 32))
 
 
 def emits(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
@@ -133,9 +163,26 @@ def splat(typer: Any, scalar: Any) -> Any:
 
 
 @intrinsic
+def read(typer: Any, start: Any, offset: Any) -> Any:
+    def emit(builder: Any, _: Any, at: Any, by: Any) -> Any:
+        return _widened(builder, builder.load(builder.gep(at, [by])), start)
+
+    return emits(_value_type(start.dtype), (start, types.int64), emit)
+
+
+@intrinsic
+def write(typer: Any, start: Any, offset: Any, value: Any) -> Any:
+    def emit(builder: Any, _: Any, at: Any, by: Any, scalar: Any) -> None:
+        builder.store(_narrowed(builder, scalar, start), builder.gep(at, [by]))
+
+    return emits(types.void, (start, types.int64, _value_type(start.dtype)), emit)
+
+
+@intrinsic
 def load(typer: Any, start: Any, offset: Any) -> Any:
     def emit(builder: Any, vector: Any, at: Any, by: Any) -> Any:
-        return builder.load(vector_at(builder, at, by, vector), align=1)
+        source = vector_at(builder, at, by, _shaped(vector, at.type.pointee))
+        return _widened(builder, builder.load(source, align=1), start)
 
     return emits(vector_of(start.dtype), (start, types.int64), emit)
 
@@ -143,7 +190,8 @@ def load(typer: Any, start: Any, offset: Any) -> Any:
 @intrinsic
 def store(typer: Any, start: Any, offset: Any, value: Any) -> Any:
     def emit(builder: Any, _: Any, at: Any, by: Any, vector: Any) -> None:
-        builder.store(vector, vector_at(builder, at, by, vector.type), align=1)
+        stored = _narrowed(builder, vector, start)
+        builder.store(stored, vector_at(builder, at, by, stored.type), align=1)
 
     return emits(types.void, (start, types.int64, value), emit)
 
@@ -153,11 +201,14 @@ def load_first(typer: Any, start: Any, offset: Any, count: Any) -> Any:
     """Touch only `count` elements; the other lanes are zero."""
 
     def emit(builder: Any, vector: Any, at: Any, by: Any, lanes: Any) -> Any:
-        mask = _first_lanes(builder, lanes, vector.count)
-        source = vector_at(builder, at, by, vector)
-        return call_llvm(
-            builder, "llvm.masked.load.{}.p0", vector, vector, source, I32(1), mask, vector(None)
+        kind = _shaped(vector, at.type.pointee)
+        arguments = (
+            vector_at(builder, at, by, kind),
+            I32(1),
+            _first_lanes(builder, lanes, kind.count),
+            kind(None),
         )
+        return _widened(builder, call_llvm(builder, "llvm.masked.load.{}.p0", kind, kind, *arguments), start)
 
     return emits(vector_of(start.dtype), (start, types.int64, types.int64), emit)
 
@@ -165,10 +216,13 @@ def load_first(typer: Any, start: Any, offset: Any, count: Any) -> Any:
 @intrinsic
 def store_first(typer: Any, start: Any, offset: Any, value: Any, count: Any) -> Any:
     def emit(builder: Any, _: Any, at: Any, by: Any, vector: Any, lanes: Any) -> None:
-        mask = _first_lanes(builder, lanes, vector.type.count)
-        target = vector_at(builder, at, by, vector.type)
+        stored = _narrowed(builder, vector, start)
+        target, mask = (
+            vector_at(builder, at, by, stored.type),
+            _first_lanes(builder, lanes, stored.type.count),
+        )
         call_llvm(
-            builder, "llvm.masked.store.{}.p0", vector.type, ir.VoidType(), vector, target, I32(1), mask
+            builder, "llvm.masked.store.{}.p0", stored.type, ir.VoidType(), stored, target, I32(1), mask
         )
 
     return emits(types.void, (start, types.int64, value, types.int64), emit)

@@ -112,7 +112,7 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                     where, loaded = (unit // plan.tiles, slab, top, left), False
                     for block in range(slab * plan.blocks_per_slab, (slab + 1) * plan.blocks_per_slab):
                         fill(marks, plan.output_length, real(0))
-                        move_output(plan, call.state, marks, where, block, real(1), False)
+                        move_output(plan, call.state, real, marks, where, block, real(1), False)
                         count = 0
                         for vector in range(plan.vectors):
                             busy[count] = positions[vector]
@@ -120,11 +120,18 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                         if count == 0:
                             continue
                         if not loaded:
-                            move_input(plan, call.input, pixels, where, sign, False)
+                            move_input(plan, call.input, real, pixels, where, sign, False)
                             fill(grad_pixels, plan.input_length if backward else 0, real(0))
                             loaded = True
                         move_output(
-                            plan, call.output, outputs, where, block, real(1) if backward else sign, False
+                            plan,
+                            call.output,
+                            real,
+                            outputs,
+                            where,
+                            block,
+                            real(1) if backward else sign,
+                            False,
                         )
                         element = shifted(pointer(call.weight, real), weight_rows[block])
                         for i in range(count):
@@ -144,8 +151,8 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                             buffers = pixels, grad_pixels, bests, outputs, marks
                             _flow_back(plan, buffers, busy, count, element, per_lane, sums, block, beta, zero)
                         else:
-                            move_output(plan, call.output, outputs, where, block, sign, True)
+                            move_output(plan, call.output, real, outputs, where, block, sign, True)
                     if backward and loaded:
-                        move_input(plan, call.grad_input, grad_pixels, where, real(1), True)
+                        move_input(plan, call.grad_input, real, grad_pixels, where, real(1), True)
 
     return kernel

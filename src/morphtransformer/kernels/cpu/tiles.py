@@ -13,11 +13,13 @@ from .simd import (
     load_first,
     pointer,
     prefetch,
+    read,
     shifted,
     splat,
     store,
     store_first,
     sum_of_lanes,
+    write,
 )
 
 Steps = tuple[int, int, int]  # between channels, rows and columns
@@ -44,9 +46,9 @@ def _copy_box(target: Any, to: Steps, source: Any, of: Steps, shape: Steps, scal
                     shifted(source, channel * of[0] + row * of[1]),
                 )
                 for column in range(columns):
-                    value = line[column * of[2]] * scale
+                    value = read(line, column * of[2]) * scale
                     nan |= value != value
-                    into[column * to[2]] = into[column * to[2]] + value if add else value
+                    write(into, column * to[2], read(into, column * to[2]) + value if add else value)
         return nan
     lanes, scales = lane_count(target), splat(scale)
     rest = length & (lanes - 1)
@@ -108,13 +110,15 @@ def _inside(runs: Any, run: int, corner: int, stride: int, size: int) -> tuple[i
 
 
 @helper
-def address_of(images: Any, like: Any, image: int, channel: int, row: int, column: int) -> Any:
+def address_of(images: Any, kind: Any, image: int, channel: int, row: int, column: int) -> Any:
     offset = image * images.image + channel * images.channel + row * images.row + column * images.column
-    return shifted(pointer(images.address, like), offset)
+    return shifted(pointer(images.address, kind), offset)
 
 
 @helper
-def move_input(plan: Any, images: Any, buffer: Any, where: Any, scale: Any, add_back: bool) -> bool:
+def move_input(
+    plan: Any, images: Any, kind: Any, buffer: Any, where: Any, scale: Any, add_back: bool
+) -> bool:
     """Copy the pixels that a tile reads into `buffer`, or add `buffer` back onto them. True on a NaN."""
     image, slab, top, left = where
     channel = slab * plan.slab_channels
@@ -130,7 +134,7 @@ def move_input(plan: Any, images: Any, buffer: Any, where: Any, scale: Any, add_
             x, column, columns = _inside(column_runs, column_run, left, plan.stride_w, plan.width)
             if rows > 0 and columns > 0:
                 near = shifted(buffer, y * inside[1] + x * inside[2])
-                far = address_of(images, buffer, image, channel, row, column)
+                far = address_of(images, kind, image, channel, row, column)
                 if add_back:
                     _copy_box(far, outside, near, inside, (channels, rows, columns), scale, add_back)
                 else:
@@ -139,11 +143,13 @@ def move_input(plan: Any, images: Any, buffer: Any, where: Any, scale: Any, add_
 
 
 @helper
-def move_output(plan: Any, images: Any, buffer: Any, where: Any, block: int, scale: Any, write: bool) -> None:
+def move_output(
+    plan: Any, images: Any, kind: Any, buffer: Any, where: Any, block: int, scale: Any, outward: bool
+) -> None:
     """Copy a block's outputs for one tile from `buffer` to the tensor, or the other way."""
     image, _, top, left = where
     blocks = pointer(plan.blocks, np.int64)
-    far = address_of(images, buffer, image, blocks[2 * block], top, left)
+    far = address_of(images, kind, image, blocks[2 * block], top, left)
     outside = (images.channel, images.row, images.column)
     inside = (plan.output_channel_step, plan.pitch * plan.output_pixel_step, plan.output_pixel_step)
     rows, columns = (
@@ -151,10 +157,10 @@ def move_output(plan: Any, images: Any, buffer: Any, where: Any, block: int, sca
         min(plan.tile_width, plan.output_width - left),
     )
     shape = (blocks[2 * block + 1], rows, columns)
-    if write:
-        _copy_box(far, outside, buffer, inside, shape, scale, not write)
+    if outward:
+        _copy_box(far, outside, buffer, inside, shape, scale, not outward)
     else:
-        _copy_box(buffer, inside, far, outside, shape, scale, write)
+        _copy_box(buffer, inside, far, outside, shape, scale, outward)
 
 
 @helper
@@ -178,9 +184,9 @@ def unit_after(plan: Any, unit: int, tile: int, where: Any) -> Any:
 
 
 @helper
-def prefetch_vectors(plan: Any, images: Any, like: Any, where: Any, first: int, count: int) -> None:
+def prefetch_vectors(plan: Any, images: Any, kind: Any, where: Any, first: int, count: int) -> None:
     """A per-channel operator is quick enough to wait on memory, unless that is fetched while it computes."""
-    start = address_of(images, like, where[0], where[1] * plan.slab_channels, where[2], where[3])
+    start = address_of(images, kind, where[0], where[1] * plan.slab_channels, where[2], where[3])
     pixels = shifted(pointer(plan.pixels, np.int64), 2 * first)
     for i in range(count):
         prefetch(start, pixels[2 * i] * images.row + pixels[2 * i + 1] * images.column)

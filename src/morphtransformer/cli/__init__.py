@@ -1,0 +1,54 @@
+"""The command line. It parses and calls; torch is imported only once a command needs it."""
+
+import gc
+import os
+import sys
+import warnings
+
+import typer
+
+from ..errors import InputError
+from . import commands
+
+app = typer.Typer(
+    help="Train and use image classifiers built on learnable dilation and erosion.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    commands.train,
+    commands.evaluate,
+    commands.predict,
+    commands.explain,
+    commands.export,
+    commands.compare,
+    commands.reproduce,
+):
+    app.command()(command)
+
+
+def _fail(message: str, status: int = 1) -> None:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    warnings.filterwarnings("ignore", module="PIL")  # it warns of images that the decoder then refuses itself
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        status = app(sys.argv[1:] or ["--help"], prog_name="morphtransformer", standalone_mode=False)
+        sys.stdout.flush()
+    except InputError as error:
+        _fail(str(error))
+    except BrokenPipeError:  # as in `predict ... | head`
+        os._exit(1)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except Exception as error:
+        if not hasattr(error, "format_message"):  # Typer does not export the class of its usage errors
+            raise
+        _fail(f"{error.format_message()} See --help.", 2)
+    finally:
+        gc.freeze()  # spares the interpreter a last, slow sweep of torch's objects
+    sys.exit(status)

@@ -1,0 +1,51 @@
+"""Augmentation of whole batches, on the device that holds them. It draws from torch's global generator."""
+
+import torch
+from torch import Tensor
+
+
+def _reflected(places: Tensor, size: int) -> Tensor:
+    return ((size - 1) - ((size - 1) - places.abs()).abs()).clamp_(min=0)
+
+
+def shift_and_flip(stored: Tensor, reach: float, mirror: Tensor | None, turn: bool) -> Tensor:
+    """Moves `[N, H, W, C]` images by up to `reach` of their size, in one gather.
+
+    `mirror` says which to flip from left to right; `turn` also flips and transposes them at random.
+    """
+    count, height, width, channels = stored.shape
+
+    def places(size: int, flipped: Tensor | None) -> Tensor:
+        most = round(reach * size)
+        line = torch.arange(size, device=stored.device) + torch.randint(
+            -most, most + 1, (count, 1), device=stored.device
+        )
+        line = _reflected(line, size)
+        return line if flipped is None else torch.where(flipped[:, None], size - 1 - line, line)
+
+    upside_down, transposed = torch.rand(2, count, device=stored.device) < 0.5
+    pixels = (
+        places(height, upside_down if turn else None)[:, :, None] * width + places(width, mirror)[:, None, :]
+    )
+    if turn and height == width:
+        pixels = torch.where(transposed[:, None, None], pixels.mT, pixels)
+    pixels += torch.arange(count, device=stored.device)[:, None, None] * (height * width)
+    return stored.reshape(-1, channels)[pixels]
+
+
+def vary_light(images: Tensor, strength: float) -> Tensor:
+    """Changes the brightness and contrast of normalised `[N, C, H, W]` images."""
+    brightness, contrast = (2 * torch.rand(2, len(images), 1, 1, 1, device=images.device) - 1) * strength
+    return torch.addcmul(brightness, images, contrast.exp())
+
+
+def erase_square(images: Tensor, side: float) -> Tensor:
+    """Sets a random box of each normalised image to the mean."""
+
+    def inside(size: int) -> Tensor:
+        centres = torch.rand(len(images), 1, device=images.device) * size
+        return (torch.arange(size, device=images.device) - centres).abs() < side * size / 2
+
+    return images.masked_fill(
+        inside(images.shape[2])[:, None, :, None] & inside(images.shape[3])[:, None, None, :], 0
+    )

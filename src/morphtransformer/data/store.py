@@ -1,0 +1,126 @@
+"""Decoding a collection once. Large collections of files stay on disk, for this run and the next."""
+
+import dataclasses
+import hashlib
+import json
+import math
+import os
+from collections.abc import Callable
+from typing import IO, NamedTuple
+
+import numpy as np
+from filelock import FileLock
+
+from ..errors import InputError
+from ..files import atomic_file
+from ..progress import progress_bar
+from .cache import IN_MEMORY_BYTES, decoded_folder, scratch_file
+from .collection import Collection
+from .preprocessing import Preprocessing
+from .reading import Unreadable, UnreadableError, read_chunks
+
+_DECODER_VERSION = 1  # raise it whenever the same file would decode to other pixels
+
+
+class Stored(NamedTuple):
+    pixels: np.ndarray  # [N, H, W, C]; a source's own array is kept as it is, and conformed a batch at a time
+    digests: np.ndarray  # a uint64 for each image, equal for identical images
+    labels: list[str]
+    name: Callable[[int], str]
+
+
+class TooNarrowError(Exception):
+    """An image has colour or depth that the preprocessing would lose."""
+
+    def __init__(self, wider: Preprocessing) -> None:
+        self.wider = wider
+
+
+def digests_of(pixels: np.ndarray) -> np.ndarray:
+    hashes = b"".join(hashlib.sha256(image.tobytes()).digest()[:8] for image in pixels)
+    return np.frombuffer(hashes, "<u8")
+
+
+def _check_array(collection: Collection, preprocessing: Preprocessing) -> None:
+    pixels = collection.images
+    as_it_is = dataclasses.replace(preprocessing, height=pixels.shape[1], width=pixels.shape[2])
+    step = max(1, IN_MEMORY_BYTES // 4 // pixels[0].size)
+    try:
+        for start in range(0, len(pixels), step):
+            as_it_is.conform_batch(pixels[start : start + step])
+    except InputError as error:
+        raise InputError(f"{collection.origin} {error}") from None
+
+
+def _decode_into(
+    file: IO[bytes], collection: Collection, preprocessing: Preprocessing, lossless: bool
+) -> list[str]:
+    """Writes the pixels, then the digests. Returns the labels that came with the images."""
+    failures: list[Unreadable] = []
+    digests, labels = [], []
+    with progress_bar() as bar:
+        task = bar.add_task(f"Reading {len(collection):,} images", total=len(collection))
+        for chunk in read_chunks(collection, preprocessing):
+            if lossless and chunk.lossless != preprocessing:
+                raise TooNarrowError(chunk.lossless)
+            failures += chunk.failures
+            labels += chunk.labels
+            digests.append(digests_of(chunk.pixels))
+            file.write(chunk.pixels.data)
+            bar.advance(task, len(chunk.indices) + len(chunk.failures))
+    if failures:
+        raise UnreadableError(failures)
+    file.write(np.concatenate(digests).data)
+    file.flush()
+    return labels
+
+
+def _files_key(paths: list[str]) -> str:
+    """Changes when any file does. The change time catches a replacement that kept the modification time."""
+    key = hashlib.sha256()
+    for path in paths:
+        try:
+            status = os.stat(path)
+            key.update(
+                f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0".encode()
+            )
+        except OSError:
+            key.update(b"missing\0")
+        key.update(os.fsencode(os.path.basename(path)))
+    return key.hexdigest()[:32]
+
+
+def store(collection: Collection, preprocessing: Preprocessing, lossless: bool = False) -> Stored:
+    """With `lossless`, raises `TooNarrowError` where an image would otherwise lose its colour or depth."""
+    if isinstance(collection.images, np.ndarray):
+        _check_array(collection, preprocessing)
+        return Stored(collection.images, digests_of(collection.images), collection.labels, collection.name)
+    shape = len(collection), *preprocessing.shape
+    size = math.prod(shape) * np.dtype(preprocessing.dtype).itemsize
+
+    def mapped(file: IO[bytes], labels: list[str]) -> Stored:
+        digests = np.array(np.memmap(file, "<u8", "r", offset=size, shape=len(collection)))
+        return Stored(
+            np.memmap(file, preprocessing.dtype, "r", shape=shape), digests, labels, collection.name
+        )
+
+    are_files = isinstance(collection.images, list) and all(
+        isinstance(image, str) for image in collection.images
+    )
+    if size <= IN_MEMORY_BYTES or not are_files or not os.path.isabs(collection.origin):
+        with scratch_file(size) as file:
+            return mapped(file, _decode_into(file, collection, preprocessing, lossless) or collection.labels)
+    identity = json.dumps([collection.origin, preprocessing.shape, preprocessing.dtype])
+    folder = decoded_folder() / hashlib.sha256(identity.encode()).hexdigest()[:32]
+    folder.mkdir(exist_ok=True)
+    stem = f"{_files_key(collection.images)}.{_DECODER_VERSION}"
+    checked, unchecked = folder / f"{stem}.lossless", folder / f"{stem}.pixels"
+    with FileLock(folder.with_suffix(".lock")):
+        path = checked if lossless or checked.exists() else unchecked
+        if not path.exists() or path.stat().st_size != size + 8 * len(collection):
+            for outdated in folder.iterdir():
+                outdated.unlink()
+            with atomic_file(path) as file:
+                _decode_into(file, collection, preprocessing, lossless)
+        with path.open("rb") as file:
+            return mapped(file, collection.labels)

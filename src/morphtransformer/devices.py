@@ -1,0 +1,70 @@
+"""Choosing a device, and what to do with it."""
+
+import ctypes
+import functools
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from .errors import InputError
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(name: str | torch.device | None, index: int = 0) -> torch.device:
+    """The named device or, with no name, the accelerator if there is one. `index` is the process's own."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True) if str(name) != "cpu" else None
+    try:
+        device = (accelerator or torch.device("cpu")) if name in (None, "auto") else torch.device(name)
+    except RuntimeError:
+        raise InputError(f"unknown device {name!r}; use cpu, cuda, cuda:1 or mps") from None
+    if device.type == "cpu":
+        return device
+    count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    device = torch.device(device.type, index if device.index is None else device.index)
+    if device.index >= count:
+        raise InputError(
+            f"the device {device} is missing: torch sees {count} of type {device.type}; use --device cpu"
+        )
+    return device
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 is many times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return (
+        device.type == "cpu"
+        and torch.cpu._is_avx512_bf16_supported()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
+@contextmanager
+def threads(count: int | None) -> Iterator[None]:
+    if count is not None and count < 1:
+        raise InputError(f"--threads must be at least 1, not {count}")
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Stop glibc from handing each step's tensors back to the system, which then has to clear them again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(w in str(error) for w in words)
+    )

@@ -1,0 +1,85 @@
+"""Networks: our presets, our blocks on a pretrained backbone, and timm's."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from ..errors import InputError
+from . import from_timm
+from .architecture import DEFAULT_MODEL, PRESETS, Architecture
+from .backbone import HEAD, BackboneNetwork
+from .network import MorphTransformer
+
+__all__ = [
+    "DEFAULT_MODEL",
+    "PRESETS",
+    "Architecture",
+    "ModelSpec",
+    "MorphTransformer",
+    "choose_model",
+    "classifier_layer",
+    "create_model",
+]
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """Enough to build a model again, whatever becomes of the presets. A timm model has no architecture."""
+
+    name: str
+    architecture: Architecture | None
+    backbone: str | None = None
+
+    def build(
+        self, classes: int, channels: int, size: tuple[int, int], pretrained: bool = False
+    ) -> nn.Module:
+        if self.architecture is None:
+            return from_timm.create(self.name, size, pretrained, num_classes=classes, in_chans=channels)
+        if self.backbone:
+            features = from_timm.create(
+                self.backbone, size, pretrained, features_only=True, in_chans=channels
+            )
+            return BackboneNetwork(features, self.architecture, classes, (channels, *size))
+        return MorphTransformer(self.architecture, classes, channels)
+
+
+def choose_model(
+    name: str | None,
+    size: tuple[int, int],
+    channels: int,
+    changes: dict[str, Any],
+    backbone: str | None = None,
+) -> ModelSpec:
+    if backbone:
+        from_timm.check_name(backbone)
+        if name not in (None, DEFAULT_MODEL):
+            raise InputError("--backbone brings its own blocks, so drop --model; --set changes them")
+        return ModelSpec("morph_head", HEAD.changed(changes), backbone)
+    name = name or DEFAULT_MODEL
+    if name in PRESETS:
+        return ModelSpec(name, PRESETS[name].suited_to(size, channels).changed(changes))
+    from_timm.check_name(name)
+    if changes:
+        raise InputError(f"{name} is not a MorphTransformer, so it has no {next(iter(changes))} to change")
+    return ModelSpec(name, None)
+
+
+def create_model(
+    name: str = DEFAULT_MODEL,
+    num_classes: int = 10,
+    in_chans: int = 3,
+    img_size: int | tuple[int, int] = 32,
+    **changes: Any,
+) -> nn.Module:
+    """A model with random weights. `img_size` chooses its strides, and `changes` are fields of `Architecture`."""
+    size = (img_size, img_size) if isinstance(img_size, int) else (img_size[0], img_size[1])
+    if min(*size, in_chans, num_classes + 1) < 1:
+        raise InputError("img_size and in_chans must be at least 1, and num_classes at least 0")
+    return choose_model(name, size, in_chans, changes).build(num_classes, in_chans, size)
+
+
+def classifier_layer(model: nn.Module) -> nn.Module:
+    """The layer that gives the logits."""
+    layers = [module for module in model.modules() if isinstance(module, (nn.Linear, nn.Conv2d))]
+    return layers[-1]

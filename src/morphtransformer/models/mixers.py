@@ -1,0 +1,82 @@
+"""Token mixers: the morphological one, and the controls that take its place."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..nn import Dilation2d, Erosion2d
+from .architecture import Architecture
+
+_HEAD_WIDTH = 32
+
+
+def convolution(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
+    """Also for 1 x 1: on a CPU it is quicker than the same product as a linear layer."""
+    return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, groups=groups, bias=False)
+
+
+class Attention(nn.Module):
+    """Multi-head self-attention over all pixels. The convolutions around it carry position."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.heads = next(heads for heads in range(max(1, width // _HEAD_WIDTH), 0, -1) if width % heads == 0)
+        self.qkv = convolution(width, 3 * width, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        tokens = self.qkv(x).permute(0, 2, 3, 1).contiguous().flatten(1, 2)  # [N, HW, 3C]
+        query, key, value = tokens.unflatten(2, (3, self.heads, -1)).permute(
+            2, 0, 3, 1, 4
+        )  # [N, heads, HW, C / heads]
+        # Without matrix units a CPU attends more slowly in bfloat16 than in float32.
+        precise = x.device.type == "cpu"
+        with torch.autocast("cpu", enabled=False):
+            mixed = functional.scaled_dot_product_attention(
+                *(t.float() if precise and t.dtype == torch.bfloat16 else t for t in (query, key, value))
+            )
+        return mixed.to(tokens.dtype).transpose(1, 2).flatten(2).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
+
+
+def _operation(
+    kind: type[Dilation2d | Erosion2d], width: int, size: int, architecture: Architecture
+) -> nn.Module:
+    layer = kind(
+        width, width, size, groups=1 if architecture.across_channels else width, beta=architecture.beta
+    )
+    nn.init.normal_(layer.weight, std=architecture.element_std)
+    return nn.Sequential(layer, convolution(width, width, 3)) if architecture.conv_after else layer
+
+
+def _control(name: str, width: int, size: int) -> nn.Module:
+    if name == "avgpool":
+        return nn.AvgPool2d(size, 1, size // 2, count_include_pad=False)
+    if name == "maxpool":
+        return nn.MaxPool2d(size, 1, size // 2)
+    if name == "conv":
+        return convolution(width, width, size, groups=width)
+    return Attention(width) if name == "attention" else nn.Identity()
+
+
+class Mixer(nn.Module):
+    """A quarter of the channels each: dilation, erosion, a 3 x 3 convolution, and passed through.
+
+    A control replaces the first two quarters alone, so that morphology is all that differs.
+    """
+
+    def __init__(self, width: int, size: int, architecture: Architecture) -> None:
+        super().__init__()
+        quarter = width // 4
+        if architecture.mixer == "morph":
+            first = Erosion2d if architecture.operations == "erosion" else Dilation2d
+            second = Dilation2d if architecture.operations == "dilation" else Erosion2d
+            branches = [(quarter, _operation(kind, quarter, size, architecture)) for kind in (first, second)]
+        else:
+            branches = [(2 * quarter, _control(architecture.mixer, 2 * quarter, size))]
+        branches += [(quarter, convolution(quarter, quarter, 3)), (width - 3 * quarter, nn.Identity())]
+        self.shares = [share for share, _ in branches]
+        self.branches = nn.ModuleList(branch for _, branch in branches)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat(
+            [branch(part) for branch, part in zip(self.branches, x.split(self.shares, 1), strict=True)], 1
+        )

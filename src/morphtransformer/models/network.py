@@ -1,0 +1,141 @@
+"""The MorphTransformer: a stem, stages of blocks, and a head."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..nn import Dilation2d
+from .architecture import Architecture
+from .mixers import Attention, Mixer, convolution
+
+_STEM_WIDTH = 24
+_NOISE_VARIANCE = 5e-4  # whitening leaves weaker detail than this alone
+
+
+def norm(width: int) -> nn.BatchNorm2d:
+    return nn.BatchNorm2d(width, momentum=0.2)  # short runs need running statistics that keep up
+
+
+def _cosines(count: int) -> Tensor:
+    basis = torch.cos(torch.arange(count)[:, None] * (torch.arange(count) + 0.5) * math.pi / count)
+    return basis / basis.norm(dim=1, keepdim=True)
+
+
+class Whitening(nn.Module):
+    """Splits each 2 x 2 patch into components that are uncorrelated in natural images, and scales them alike.
+
+    The filters are fixed cosines over rows, columns and colours, each with both signs.
+    """
+
+    filters: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        filters = torch.einsum("ac,by,dx->abdcyx", _cosines(channels), _cosines(2), _cosines(2)).flatten(0, 2)
+        self.register_buffer("filters", torch.cat([filters, -filters]))
+        self.norm = nn.BatchNorm2d(8 * channels, _NOISE_VARIANCE, affine=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2] % 2 or x.shape[3] % 2:  # so that halving the result rounds as halving the image would
+            x = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), "replicate")
+        return functional.silu(self.norm(functional.conv2d(x, self.filters)))
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
+def block(width: int, kernel_size: int, attention: bool, architecture: Architecture) -> nn.Sequential:
+    hidden = max(1, round(width * architecture.mlp_ratio))
+    mixer = Mixer(width, kernel_size, architecture)
+    mlp = convolution(width, hidden, 1), norm(hidden), nn.SiLU(), convolution(hidden, width, 1)
+    attending = [Residual(norm(width), Attention(width), convolution(width, width, 1))] if attention else []
+    if architecture.separate_mlp:
+        return nn.Sequential(
+            Residual(norm(width), mixer, convolution(width, width, 1)), *attending, Residual(*mlp)
+        )
+    return nn.Sequential(*attending, Residual(mixer, *mlp))
+
+
+def _entry(inputs: int, width: int, stride: int, architecture: Architecture) -> list[nn.Module]:
+    """Changes the width and shrinks the map. A dilation does it as a max pool that learns which place to favour."""
+    if stride == 1 or architecture.downsample == "conv":
+        return [convolution(inputs, width, stride + 1 + stride % 2, stride), norm(width), nn.SiLU()]
+    pool: nn.Module = nn.MaxPool2d(stride, ceil_mode=True)
+    if architecture.downsample == "dilation":
+        pool = Dilation2d(width, width, stride, stride, groups=width)
+        nn.init.normal_(pool.weight, std=architecture.element_std)
+    return [convolution(inputs, width, 3), pool, norm(width), nn.SiLU()]
+
+
+def _stem(channels: int, architecture: Architecture) -> tuple[nn.Module, int]:
+    if architecture.stem == "whitening":
+        return Whitening(channels), 8 * channels
+    if architecture.stem == "none":
+        return nn.Identity(), channels
+    stride = (
+        min(2, architecture.stem_stride) if architecture.stem_stride <= 4 else architecture.stem_stride // 2
+    )
+    layers: list[nn.Module] = [convolution(channels, _STEM_WIDTH, 2 * stride + 1, stride)]
+    if (rest := architecture.stem_stride // stride) > 1:
+        layers.append(Dilation2d(_STEM_WIDTH, _STEM_WIDTH, rest, rest, groups=_STEM_WIDTH))
+    return nn.Sequential(*layers, norm(_STEM_WIDTH), nn.SiLU()), _STEM_WIDTH
+
+
+class MorphTransformer(nn.Module):
+    """From `[N, in_chans, H, W]` images of any size to logits, or to pooled features if `num_classes` is 0."""
+
+    def __init__(self, architecture: Architecture, num_classes: int, in_chans: int) -> None:
+        super().__init__()
+        self.architecture, self.num_classes, self.in_chans = architecture, num_classes, in_chans
+        self.stem, self.stem_width = _stem(in_chans, architecture)
+        inputs = self.stem_width
+        count, sizes = sum(architecture.depths), architecture.kernel_sizes
+        kernel_sizes = (sizes[number * len(sizes) // count] for number in range(count))
+        self.stages = nn.Sequential()
+        stages = zip(
+            architecture.widths,
+            architecture.depths,
+            architecture.strides,
+            architecture.attention,
+            strict=True,
+        )
+        for width, depth, stride, attention in stages:
+            entry = _entry(inputs, width, stride, architecture)
+            blocks = [block(width, next(kernel_sizes), attention, architecture) for _ in range(depth)]
+            self.stages.append(nn.Sequential(*entry, *blocks))
+            inputs = width
+        self.norm = norm(inputs)
+        hidden = architecture.head_width
+        self.pre_logits = nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU()) if hidden else nn.Identity()
+        self.num_features, self.head_hidden_size = inputs, hidden or inputs
+        self.reset_classifier(num_classes)
+
+    def reset_classifier(self, num_classes: int) -> None:
+        self.num_classes = num_classes
+        self.head = nn.Linear(self.head_hidden_size, num_classes) if num_classes else nn.Identity()
+        self.head.to(self.norm.weight)
+
+    def get_classifier(self) -> nn.Module:
+        return self.head
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        return self.norm(self.stages(self.stem(x.contiguous(memory_format=torch.channels_last))))
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        if self.architecture.pool == "centre":
+            x = x[:, :, x.shape[2] // 2, x.shape[3] // 2]
+        else:
+            x = x.mean((2, 3)) if self.architecture.pool == "mean" else x.amax((2, 3))
+        x = self.pre_logits(x)
+        return x if pre_logits else self.head(x)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not torch.jit.is_tracing() and (x.dim() != 4 or x.shape[1] != self.in_chans):
+            raise ValueError(
+                f"the model takes [N, {self.in_chans}, H, W], not {list(x.shape)}; reshape it, or set in_chans"
+            )
+        return self.forward_head(self.forward_features(x))

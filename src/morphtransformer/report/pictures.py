@@ -1,0 +1,86 @@
+"""Charts and small pictures, as data URIs that a page can hold."""
+
+import base64
+import io
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+# Okabe and Ito's colours, which stay apart under colour blindness, and three more.
+COLOURS = (
+    "#0072b2",
+    "#d55e00",
+    "#009e73",
+    "#cc79a7",
+    "#e69f00",
+    "#56b4e9",
+    "#000000",
+    "#882255",
+    "#999933",
+    "#777777",
+)
+
+
+class Line(NamedTuple):
+    x: Sequence[Any]
+    y: Sequence[Any]
+    colour: str
+    dashed: bool = False
+
+
+def _uri(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def line_chart(lines: Sequence[Line], x_label: str, y_label: str) -> str:
+    """It has no legend: names belong in the page, where they stay text."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    figure = Figure(figsize=(5, 3.2))
+    figure.subplots_adjust(0.16, 0.15, 0.97, 0.96)
+    axes = figure.subplots()
+    for x, y, colour, dashed in lines:
+        style: dict[str, Any] = {"linestyle": "--" if dashed else "-", "marker": "o" if len(x) < 25 else ""}
+        axes.plot(x, np.array(y, float), color=colour, markersize=3, **style)
+    axes.set(xlabel=x_label, ylabel=y_label)
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=x_label == "epoch", min_n_ticks=1))
+    if "accuracy" in y_label:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(buffer := io.BytesIO(), format="svg", metadata={"Date": None})
+    return _uri("svg+xml", buffer.getvalue())
+
+
+def viewable(pixels: np.ndarray) -> np.ndarray:
+    """8-bit RGB for any `[H, W, C]` image: the first three channels, stretched if they are deeper."""
+    shown = pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., :1].repeat(3, 2)
+    if shown.dtype == np.uint8:
+        return shown
+    return np.rint((shown - shown.min()) / (np.ptp(shown) or 1) * 255).astype(np.uint8)
+
+
+def thumbnail(pixels: np.ndarray) -> str:
+    image = Image.fromarray(viewable(pixels))
+    image.thumbnail((128, 128))
+    image.save(buffer := io.BytesIO(), "PNG")
+    return _uri("png", buffer.getvalue())
+
+
+def element_sheet(weight: np.ndarray, most: int = 16) -> str:
+    """The first structuring elements of a layer, side by side. Across channels, each tap's highest is shown."""
+    from matplotlib import colormaps
+
+    elements = weight[:most].max(1)
+    heights = (elements - elements.min((1, 2), keepdims=True)) / np.maximum(
+        np.ptp(elements, (1, 2), keepdims=True), 1e-12
+    )
+    scale = max(1, 42 // max(elements.shape[1:]))
+    tiles = colormaps["viridis"](heights, bytes=True).repeat(scale, 1).repeat(scale, 2)
+    Image.fromarray(np.hstack(list(np.pad(tiles, ((0, 0), (0, 0), (0, 6), (0, 0)))))).save(
+        buffer := io.BytesIO(), "PNG"
+    )
+    return _uri("png", buffer.getvalue())

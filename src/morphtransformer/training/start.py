@@ -1,0 +1,35 @@
+"""The weights that a new run starts from."""
+
+from torch import nn
+
+from ..inference.classifier import open_run
+from ..inference.run_folder import RunConfig
+from ..models import classifier_layer
+from .settings import Settings
+
+
+def _take_over(model: nn.Module, classes: tuple[str, ...], run: str) -> None:
+    """Copy another run's weights, all but those that belong to classes which it did not know."""
+    _, earlier, source, _ = open_run(run, "cpu")
+    known = [
+        (new, earlier.classes.index(name)) for new, name in enumerate(classes) if name in earlier.classes
+    ]
+    earlier_last = classifier_layer(source)
+    for name, fresh in classifier_layer(model).named_parameters():
+        rows = fresh.detach().clone()
+        for new, old in known:
+            rows[new] = getattr(earlier_last, name)[old].detach()
+        setattr(earlier_last, name, nn.Parameter(rows))
+    own = model.state_dict()
+    model.load_state_dict(
+        {name: t for name, t in source.state_dict().items() if t.shape == own[name].shape}, strict=False
+    )
+
+
+def starting_model(config: RunConfig, settings: Settings) -> nn.Module:
+    shape = config.preprocessing.shape
+    downloads = bool(settings.pretrained or settings.backbone)
+    model = config.model.build(len(config.classes), shape[2], shape[:2], pretrained=downloads)
+    if settings.init:
+        _take_over(model, config.classes, settings.init)
+    return model
