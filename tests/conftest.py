@@ -45,3 +45,9 @@ def backend(request, monkeypatch):
         )
         monkeypatch.setattr(library, "backend", lambda _: chosen)
     yield request.param
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Drawing a report takes longer than training on a toy set."""
+    monkeypatch.setattr("morphtransformer.training.run.write_report", lambda *_: None)

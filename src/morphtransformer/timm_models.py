@@ -13,10 +13,10 @@ default_cfgs = generate_default_cfgs({name: dict(_DEFAULTS) for name in PRESETS}
 
 class _Network(MorphTransformer):
     def __init__(
-        self, name: str, num_classes: int = 1000, in_chans: int = 3, img_size: Any = 224, **changes: Any
+        self, cfg: str, num_classes: int = 1000, in_chans: int = 3, img_size: Any = 224, **changes: Any
     ) -> None:
         size = (img_size, img_size) if isinstance(img_size, int) else tuple(img_size)
-        architecture = choose_model(name, size, in_chans, changes).architecture
+        architecture = choose_model(cfg, size, in_chans, changes).architecture
         assert architecture is not None
         super().__init__(architecture, num_classes, in_chans)
         reduction = architecture.stem_stride

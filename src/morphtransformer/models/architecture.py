@@ -12,7 +12,7 @@ CHOICES = {
     "operations": ("both", "dilation", "erosion"),
     "stem": ("whitening", "strided", "none"),
     "downsample": ("dilation", "maxpool", "conv"),
-    "pool": ("mean", "max", "centre"),
+    "pool": ("mean", "max", "centre", "vote"),
 }
 _WHITENED_CHANNELS = 4
 
@@ -36,6 +36,7 @@ class Architecture:
     separate_mlp: bool = False  # otherwise the MLP's first layer is what combines the mixer's branches
     stem: str = "whitening"
     stem_stride: int = 1
+    entry_kernel: int = 3  # of the convolution that changes the width
     downsample: str = "dilation"
     pool: str = "mean"
     head_width: int = 0
@@ -67,7 +68,7 @@ class Architecture:
         require(all(size % 2 for size in self.kernel_sizes), "kernel_sizes", "odd")
         for name in ("across_channels", "conv_after", "separate_mlp"):
             require(getattr(self, name) in (True, False), name, "true or false")
-        for name, least in (("stem_stride", 1), ("head_width", 0)):
+        for name, least in (("stem_stride", 1), ("entry_kernel", 1), ("head_width", 0)):
             require(
                 isinstance(getattr(self, name), int) and getattr(self, name) >= least,
                 name,
@@ -85,9 +86,10 @@ class Architecture:
         fields = dataclasses.asdict(self)
         if unknown := [name for name in changes if name not in fields]:
             raise InputError(f"the architecture has no {unknown[0]!r}; it has {', '.join(fields)}")
-        for name, value in changes.items():
+        for name in (name for name in fields if name in changes):  # the widths come first
+            value = changes[name]
             if isinstance(fields[name], tuple) and not isinstance(value, (list, tuple)):
-                value = [value] * (1 if name == "kernel_sizes" else len(self.widths))
+                value = [value] * (1 if name == "kernel_sizes" else len(fields["widths"]))
             fields[name] = tuple(value) if isinstance(value, list) else value
         return Architecture(**fields)
 
@@ -125,6 +127,6 @@ PRESETS = {
         head_width=2048,
     ),
     "morph_nano": Architecture(widths=(32, 64, 160), depths=(0, 1, 2), pool="max"),
-    "morph_tiny": Architecture(widths=(64, 160, 256), depths=(1, 3, 3), attention=(False, False, False)),
-    "morph_small": Architecture(widths=(128, 320, 512), depths=(2, 4, 4), attention=(False, False, True)),
+    "morph_tiny": Architecture(widths=(64, 160, 256), depths=(1, 3, 3), pool="max"),
+    "morph_small": Architecture(widths=(128, 288, 496), depths=(2, 4, 4), attention=(False, False, True), pool="max"),
 }

@@ -62,13 +62,14 @@ def block(width: int, kernel_size: int, attention: bool, architecture: Architect
 
 def _entry(inputs: int, width: int, stride: int, architecture: Architecture) -> list[nn.Module]:
     """Changes the width and shrinks the map. A dilation does it as a max pool that learns which place to favour."""
+    size = architecture.entry_kernel
     if stride == 1 or architecture.downsample == "conv":
-        return [convolution(inputs, width, stride + 1 + stride % 2, stride), norm(width), nn.SiLU()]
+        return [convolution(inputs, width, max(size, stride) | 1, stride), norm(width), nn.SiLU()]
     pool: nn.Module = nn.MaxPool2d(stride, ceil_mode=True)
     if architecture.downsample == "dilation":
         pool = Dilation2d(width, width, stride, stride, groups=width)
         nn.init.normal_(pool.weight, std=architecture.element_std)
-    return [convolution(inputs, width, 3), pool, norm(width), nn.SiLU()]
+    return [convolution(inputs, width, size | 1), pool, norm(width), nn.SiLU()]
 
 
 def _stem(channels: int, architecture: Architecture) -> tuple[nn.Module, int]:
@@ -126,7 +127,10 @@ class MorphTransformer(nn.Module):
         return self.norm(self.stages(self.stem(x.contiguous(memory_format=torch.channels_last))))
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
-        if self.architecture.pool == "centre":
+        if self.architecture.pool == "vote" and not (self.training or pre_logits):
+            # Only a patch's centre has a label to learn from, but every pixel of it can have a say.
+            return self.head(self.pre_logits(x.flatten(2).mT)).softmax(2).mean(1).clamp(min=1e-30).log()
+        if self.architecture.pool in ("centre", "vote"):
             x = x[:, :, x.shape[2] // 2, x.shape[3] // 2]
         else:
             x = x.mean((2, 3)) if self.architecture.pool == "mean" else x.amax((2, 3))

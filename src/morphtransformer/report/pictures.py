@@ -46,7 +46,7 @@ def line_chart(lines: Sequence[Line], x_label: str, y_label: str) -> str:
         style: dict[str, Any] = {"linestyle": "--" if dashed else "-", "marker": "o" if len(x) < 25 else ""}
         axes.plot(x, np.array(y, float), color=colour, markersize=3, **style)
     axes.set(xlabel=x_label, ylabel=y_label)
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=x_label == "epoch", min_n_ticks=1))
+    axes.xaxis.set_major_locator(MaxNLocator(8, integer=x_label.startswith("epoch"), min_n_ticks=1))
     if "accuracy" in y_label:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.25)

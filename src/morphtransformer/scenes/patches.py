@@ -13,12 +13,16 @@ from ..data.store import Stored
 from ..errors import InputError
 
 COMPONENTS = 30
-_FITTED_PIXELS = 100_000
+_FITTED_PIXELS = 50_000
+_NOISE_FLOOR = 1e-5  # for bands that are constant, or copies of others
 
 
 @dataclass(frozen=True)
 class BandReduction:
-    """Principal components of the standardised bands: `(spectrum - mean) @ projection`."""
+    """The minimum noise fraction transform (Green et al., 1988): `(spectrum - mean) @ projection`.
+
+    It keeps the directions that vary much across the scene and little between neighbouring pixels.
+    """
 
     mean: np.ndarray
     projection: np.ndarray
@@ -27,17 +31,27 @@ class BandReduction:
     def fitted_to(cls, cube: np.ndarray) -> "BandReduction":
         """Uses no labels. Values that are NaN or infinite are missing."""
         step = int(np.ceil(np.sqrt(cube.shape[0] * cube.shape[1] / _FITTED_PIXELS)))
-        spectra = np.ma.masked_invalid(
-            np.ascontiguousarray(cube[::step, ::step], np.float64).reshape(-1, cube.shape[2])
-        )
-        mean, deviation = spectra.mean(0).filled(0), spectra.std(0).filled(0)
+
+        def spectra(rows: slice, columns: slice) -> np.ma.MaskedArray:
+            chosen = np.ascontiguousarray(cube[rows, columns][::step, ::step], np.float64)
+            return np.ma.masked_invalid(chosen.reshape(-1, cube.shape[2]))
+
+        here, below, beside = spectra(*np.s_[:-1, :-1]), spectra(*np.s_[1:, :-1]), spectra(*np.s_[:-1, 1:])
+        mean, deviation = here.mean(0).filled(0), here.std(0).filled(0)
         if not deviation.any():
             raise InputError("the cube is the same everywhere, or all NaN; there is nothing to learn from")
         scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)
-        standard = ((spectra - mean) * scale).filled(0)
-        variances, axes = np.linalg.eigh(standard.T @ standard / len(standard))
-        kept = np.flatnonzero(variances > 1e-9 * variances[-1])[::-1][:COMPONENTS]
-        return cls(mean, scale[:, None] * axes[:, kept])
+
+        def covariance(differences: np.ma.MaskedArray) -> np.ndarray:
+            standard = (differences * scale).filled(0)
+            return standard.T @ standard / len(standard)
+
+        noise = covariance(below - here) + covariance(beside - here) + _NOISE_FLOOR * np.eye(len(scale))
+        variances, axes = np.linalg.eigh(noise)
+        whitening = axes / np.sqrt(variances)
+        ratios, axes = np.linalg.eigh(whitening.T @ covariance(here - mean) @ whitening)
+        kept = np.flatnonzero(ratios > 1e-7 * ratios[-1])[::-1][:COMPONENTS]
+        return cls(mean, scale[:, None] * whitening @ axes[:, kept])
 
     @classmethod
     def from_config(cls, scene: dict[str, Any]) -> "BandReduction":

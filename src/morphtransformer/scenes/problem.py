@@ -64,7 +64,7 @@ def _recipe(settings: Settings, data: TrainingData, model: ModelSpec) -> Recipe:
     recipe = choose_recipe(settings, data, model)
     # A shift would move the pixel that the label belongs to. The ground has no up or left.
     turns = recipe.name == "fast" and settings.flips is not False
-    return replace(recipe, shift=0, light=0, erase=0,  flips=turns or recipe.flips, turns=turns)
+    return replace(recipe, shift=0, light=0, erase=0, flips=turns or recipe.flips, turns=turns)
 
 
 def scene_problem(source: Any, label_source: Any, settings: Settings, resumed: RunConfig | None) -> Problem:

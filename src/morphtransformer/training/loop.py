@@ -1,15 +1,17 @@
 """The training loop."""
 
 import math
-import time
+
 from collections.abc import Callable
 from dataclasses import dataclass
+from time import monotonic
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.optim.swa_utils import update_bn
 
 from ..errors import InputError
 from .checkpoint import Position
@@ -20,6 +22,7 @@ from .recipes import Recipe
 
 CHECKPOINT_SECONDS = 180.0  # inside a long epoch
 _LOOK_SECONDS = 0.5  # reading the loss waits for a GPU, so it is not done at every step
+_SETTLING_IMAGES, _UNSETTLED_STEPS = 1024, 40
 
 
 class DivergedError(InputError):
@@ -42,7 +45,7 @@ class Loop:
     ranks: Ranks
     mixed_precision: bool
     position: Position
-    origin: float  # the reading of `time.monotonic` at which `position.seconds` was 0
+    origin: float  # the reading of `monotonic` at which `position.seconds` was 0
     save: Callable[[], None]
     closing_images: int  # scored once training ends, for which a timed run leaves room
 
@@ -118,6 +121,12 @@ class Loop:
         loss, accuracy = np.sum(self.ranks.gathered(sums.tolist()), axis=0) / count
         return float(loss), float(accuracy)
 
+    def _settle_norms(self, batches: np.ndarray) -> None:
+        """Measure BatchNorm's statistics afresh: running averages lag the weights, most of all in short runs."""
+        chosen = batches[: math.ceil(_SETTLING_IMAGES / self.recipe.batch_size)]
+        with self._autocast():
+            update_bn(map(self.train.plain, chosen), self.model)
+
     def _refuse_nan(self, values: list[Tensor]) -> None:
         if not all(
             self.ranks.gathered(bool(torch.stack([value.isfinite().all() for value in values]).all()))
@@ -131,7 +140,7 @@ class Loop:
         position, steps = self.position, self.steps_per_epoch
         sums = torch.tensor(position.sums, device=self.ranks.device)
         self.model.train()
-        position.seconds = saved = looked = self.ranks.first_value(time.monotonic() - self.origin)
+        position.seconds = saved = looked = self.ranks.first_value(monotonic() - self.origin)
         if not position.step:
             position.started = position.epoch_started = position.seconds
         batches, done = self._batches(position.step // steps), self._done()
@@ -140,7 +149,7 @@ class Loop:
                 epoch, batch = divmod(position.step, steps)
                 sums += self._step(batches[batch], epoch, min(done, 1))
                 position.step += 1
-                position.seconds = self.ranks.first_value(time.monotonic() - self.origin)
+                position.seconds = self.ranks.first_value(monotonic() - self.origin)
                 done = self._done()
                 position.finished = done >= 1
                 ends_epoch = batch + 1 == steps or position.finished
@@ -150,6 +159,8 @@ class Loop:
                     display.step(epoch + 1, done, *(sums / (batch + 1)).tolist())
                 if not ends_epoch and position.seconds - saved < CHECKPOINT_SECONDS:
                     continue
+                if ends_epoch and (position.finished or position.step < _UNSETTLED_STEPS):
+                    self._settle_norms(batches)
                 self.ranks.average(
                     [sums, *(buffer for buffer in self.model.buffers() if buffer.is_floating_point())]
                 )
@@ -157,7 +168,7 @@ class Loop:
                 if ends_epoch:
                     figures = [*(sums / (batch + 1)).tolist(), *self._watch()]
                     self._refuse_nan([torch.tensor(figures[2] or 0.0)])
-                    position.seconds = self.ranks.first_value(time.monotonic() - self.origin)
+                    position.seconds = self.ranks.first_value(monotonic() - self.origin)
                     position.history.append(
                         [epoch + 1, round(position.seconds - position.epoch_started, 3), *figures]
                     )

@@ -1,0 +1,71 @@
+"""Accuracy and training time on public data, from scratch, single view, last epoch.
+
+    python benchmarks/accuracy.py headline race paper ablation [--threads 1] [--only TEXT]
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import baselines  # noqa: F401
+import torch
+from common import RESULTS, record
+
+import morphtransformer as mt
+
+VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 3}  # never reads the test split
+SWITCHES = {
+    "morphology": {},
+    "depthwise convolution": {"mixer": "conv"},
+    "identity": {"mixer": "identity"},
+    "average pool": {"mixer": "avgpool"},
+    "max pool": {"mixer": "maxpool"},
+    "attention": {"mixer": "attention"},
+    "across channels": {"across_channels": True},
+    "convolution after each operation": {"conv_after": True},
+    "fixed 3 x 3 kernels": {"kernel_sizes": 3},
+    "dilation alone": {"operations": "dilation"},
+    "erosion alone": {"operations": "erosion"},
+}
+SUITES: dict[str, dict[str, dict]] = {
+    "headline": {
+        "digits": {"data": "digits"},
+        "cifar10, 2 epochs": {"data": "cifar10", "epochs": 2},
+        "cifar10, 10 epochs": {"data": "cifar10", "epochs": 10},
+        "fashion-mnist, 10 epochs": {"data": "fashion-mnist", "epochs": 10},
+        "cifar10, 40 epochs": {"data": "cifar10", "epochs": 40},
+    },
+    "race": {
+        f"{model}, {epochs} epochs": {"data": "cifar10", "model": model, "epochs": epochs}
+        for model, budgets in (("morph_nano", (3, 4)), ("small_cnn", (3, 4)), ("compact_transformer", (4,)), ("resnet18", (3,)))
+        for epochs in budgets
+    },
+    "paper": {"Morph32, 10 epochs": {"data": "cifar10", "model": "morph_paper", "recipe": "paper", "epochs": 10}},
+    "ablation": {
+        f"{name}, seed {seed}": VALIDATION | {"architecture": changes, "seed": seed}
+        for name, changes in SWITCHES.items()
+        for seed in range(3 if name in ("morphology", "depthwise convolution") else 1)
+    },
+}
+
+
+def measure(suite: str, name: str, settings: dict, device: str, out: Path) -> None:
+    with tempfile.TemporaryDirectory() as run:
+        metrics = mt.train(out=run, device=device, **settings).metrics
+    figures = {key: metrics[key] for key in ("accuracy", "count", "train_seconds", "parameters")}
+    record(out, {"suite": suite, "run": name, "seed": settings.get("seed", 0)} | figures, ("suite", "run"), device)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="+", choices=SUITES)
+    parser.add_argument("--only", default="", help="runs whose name holds this text")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--out", type=Path, default=RESULTS / "accuracy.csv")
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    for suite in arguments.suites:
+        for name, settings in SUITES[suite].items():
+            if arguments.only in name:
+                measure(suite, name, settings, arguments.device, arguments.out)

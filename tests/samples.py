@@ -1,0 +1,41 @@
+"""Small data sets, made on the spot."""
+
+import numpy as np
+from PIL import Image
+
+SMALL = {"widths": (8, 8, 16), "depths": (0, 1, 1)}
+
+
+def picture(kind, seed, size=(16, 16)):
+    """Noise that is red for kind 0, green for 1 and blue for 2."""
+    pixels = np.random.default_rng([kind, seed]).integers(0, 100, (*size, 3), np.uint8)
+    pixels[..., kind % 3] += 150
+    return pixels
+
+
+def arrays(count=12, kinds=2, size=(16, 16)):
+    labels = np.arange(count * kinds) % kinds
+    return np.stack([picture(kind, seed, size) for seed, kind in enumerate(labels)]), labels
+
+
+def save(path, pixels, **options):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
+    return path
+
+
+def class_folders(root, classes=("cat", "dog"), count=10, first_seed=0):
+    for kind, name in enumerate(classes):
+        for seed in range(first_seed, first_seed + count):
+            save(root / name / f"{seed}.png", picture(kind, seed))
+    return root
+
+
+def scene(size=48, bands=12):
+    """Four fields, labelled 1, 2, 5 and 9, inside an unlabelled border."""
+    generator = np.random.default_rng(0)
+    labels = np.pad(np.kron([[1, 2], [5, 9]], np.ones((size // 2 - 1,) * 2, int)), 1)
+    spectra = generator.normal(size=(10, bands))
+    return (1000 + 100 * (spectra[labels] + 0.3 * generator.normal(size=(size, size, bands)))).astype(
+        np.float32
+    ), labels

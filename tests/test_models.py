@@ -1,0 +1,73 @@
+"""One contract for every preset and switch."""
+
+import pytest
+import timm
+import torch
+
+import morphtransformer as mt
+import morphtransformer.timm_models
+from morphtransformer.models import PRESETS
+from morphtransformer.models.mixers import Mixer
+
+SWITCHES = [
+    *({"mixer": mixer} for mixer in ("identity", "avgpool", "maxpool", "conv", "attention")),
+    {"across_channels": True, "conv_after": True, "kernel_sizes": 3},
+    {"operations": "erosion", "attention": True, "beta": 2, "downsample": "maxpool"},
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"), [*((name, {}) for name in PRESETS), *(("morph_nano", s) for s in SWITCHES)]
+)
+def test_every_parameter_gets_a_gradient(name, changes):
+    model = mt.create_model(name, num_classes=5, **changes)
+    torch.nn.functional.cross_entropy(model(torch.randn(4, 3, 32, 32)), torch.arange(4)).backward()
+    assert [name for name, parameter in model.named_parameters() if not parameter.grad.abs().sum() > 0] == []
+
+
+@pytest.mark.parametrize("name", ["morph_nano", "morph_paper"])
+@pytest.mark.parametrize(
+    ("channels", "size"),
+    [(1, (1, 1)), (1, (8, 8)), (3, (33, 20)), (200, (11, 11)), (7, (64, 190)), (3, (512, 512))],
+)
+def test_any_size_and_channel_count(name, channels, size):
+    model = mt.create_model(name, num_classes=3, in_chans=channels, img_size=size).eval()
+    with torch.no_grad():
+        assert (
+            model(torch.randn(1, channels, *size)).shape
+            == model(torch.randn(1, channels, 5, 18)).shape
+            == (1, 3)
+        )
+
+
+@pytest.mark.parametrize(
+    ("name", "least", "most"), [("morph_nano", 0.3, 0.5), ("morph_tiny", 1.5, 2.1), ("morph_small", 10, 12.5)]
+)
+def test_sizes_and_morphology_in_every_block(name, least, most):
+    model = mt.create_model(name)
+    assert least < sum(parameter.numel() for parameter in model.parameters()) / 1e6 < most
+    mixers = [module for module in model.modules() if isinstance(module, Mixer)]
+    assert [[type(b).__name__ for b in mixer.branches[:2]] for mixer in mixers] == [
+        ["Dilation2d", "Erosion2d"]
+    ] * sum(PRESETS[name].depths)
+    sizes = [mixer.branches[0].kernel_size[0] for mixer in mixers]
+    assert sizes == sorted(sizes) and set(sizes) == {3, 5, 7}
+
+
+def test_a_wrong_shape_is_named():
+    with pytest.raises(ValueError, match=r"takes \[N, 3, H, W\], not \[2, 32, 32, 3\]"):
+        mt.create_model()(torch.zeros(2, 32, 32, 3))
+
+
+@pytest.mark.parametrize("name", ["morph_nano", "morph_paper"])
+def test_timm(name):
+    assert set(PRESETS) <= set(timm.list_models("morph_*")) == set(morphtransformer.timm_models.default_cfgs)
+    x = torch.randn(2, 1, 64, 96)
+    assert timm.create_model(name, in_chans=1, num_classes=7)(x).shape == (2, 7)
+    pooled = timm.create_model(name, in_chans=1, num_classes=0)
+    assert pooled(x).shape == (2, pooled.head_hidden_size)
+    for indices in ({}, {"out_indices": (1, 2)}):
+        backbone = timm.create_model(name, in_chans=1, features_only=True, **indices)
+        described = zip(backbone.feature_info.channels(), backbone.feature_info.reduction(), strict=True)
+        assert [each.shape for each in backbone(x)] == [(2, c, 64 // r, 96 // r) for c, r in described]
+    assert len(backbone(x)) == 2

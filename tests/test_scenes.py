@@ -1,0 +1,64 @@
+"""Hyperspectral scenes."""
+
+import numpy as np
+import pytest
+import scipy.io
+from PIL import Image
+from samples import scene
+from scipy.spatial.distance import cdist
+
+import morphtransformer as mt
+from morphtransformer import InputError
+from morphtransformer.scenes import classifier as scene_classifier
+from morphtransformer.scenes.files import write_class_map
+
+CUBE, LABELS = scene()
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scene")
+    cube = CUBE.copy()
+    cube[20, 20], cube[9, 30, 3], cube[..., 5] = np.nan, np.nan, np.nan
+    scipy.io.savemat(folder / "scene.mat", {"cube": cube, "truth": LABELS, "wavelengths": np.arange(12)})
+    mt.train(folder / "scene.mat", folder / "run", labels=folder / "scene.mat", epochs=3, device="cpu")
+    return mt.load(folder / "run"), folder / "scene.mat"
+
+
+def test_the_default_split_keeps_test_pixels_away_from_training_ones(trained):
+    classifier, cube = trained
+    train, test = (np.load(classifier.run / f"{part}_mask.npy") for part in ("train", "test"))
+    assert cdist(np.argwhere(train), np.argwhere(test), "chebyshev").min() == 6
+    assert set(LABELS[train]) == set(LABELS[test]) == {1, 2, 5, 9} and train.sum() == 4 * 53
+    metrics, again = classifier.metrics, classifier.evaluate(cube)
+    assert metrics["overlap"] == 0 and metrics["count"] == test.sum() and metrics["accuracy"] > 0.9
+    assert all(metrics[name] == again[name] for name in ("accuracy", "average_accuracy", "kappa", "count"))
+    assert (classifier.predict(cube) == LABELS)[test].mean() == pytest.approx(metrics["accuracy"])
+
+
+def test_the_map_does_not_depend_on_tiles_or_layout(trained, monkeypatch, tmp_path):
+    classifier, cube = trained
+    classes = classifier.predict(cube)
+    assert classes[20, 20] == 0 and set(np.unique(classes)) == {0, 1, 2, 5, 9}
+    write_class_map(classes, tmp_path / "map.png")
+    np.testing.assert_array_equal(Image.open(tmp_path / "map.png"), classes)
+    whole = classifier.predict_proba(CUBE[:30, :19])
+    monkeypatch.setattr(scene_classifier, "_TILE", 17)
+    np.testing.assert_allclose(classifier.predict_proba(np.moveaxis(CUBE[:30, :19], 2, 0)), whole, atol=1e-5)
+
+
+def test_a_random_split_reports_its_overlap(tmp_path, no_report):
+    metrics = mt.train(CUBE, tmp_path, labels=LABELS, split="random", epochs=1, device="cpu").metrics
+    assert metrics["overlap"] > 0.95 and metrics["count"] == 4 * round(0.9 * 23**2)
+
+
+def test_mistakes_are_named(trained, tmp_path):
+    scipy.io.savemat(tmp_path / "two.mat", {"raw": CUBE, "clean": CUBE})
+    with pytest.raises(InputError, match=r"several arrays.*'raw', 'clean'.*two.mat:clean"):
+        mt.train(tmp_path / "two.mat", tmp_path / "run", labels=LABELS)
+    with pytest.raises(InputError, match=r"\[48, 48, 12\] but the label map is \[47, 48\]"):
+        mt.train(f"{tmp_path / 'two.mat'}:clean", tmp_path / "run", labels=LABELS[1:])
+    with pytest.raises(InputError, match="has 11 bands, but the model was trained on 12"):
+        trained[0].predict(CUBE[..., 1:])
+    with pytest.raises(InputError, match="--labels"):
+        trained[0].evaluate(CUBE)

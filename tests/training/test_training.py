@@ -1,0 +1,295 @@
+"""Training from Python, and the run that it leaves."""
+
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from samples import SMALL, arrays, class_folders, picture, save
+
+import morphtransformer as mt
+from morphtransformer import InputError
+from morphtransformer.training import loop, optimisers, run
+from morphtransformer.training.settings import parse_time
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def train(data, out, **settings):
+    return mt.train(
+        data, out, **{"epochs": 4, "architecture": SMALL, "device": "cpu", "batch_size": 8} | settings
+    )
+
+
+def weights(folder):
+    return (folder / "model.safetensors").read_bytes()
+
+
+def history(folder):
+    with (folder / "history.csv").open() as file:
+        return [
+            {name: value for name, value in row.items() if name != "seconds"} for row in csv.DictReader(file)
+        ]
+
+
+def stop_at(monkeypatch, step, error):
+    original = loop.Loop._step
+
+    def stopping(self, *arguments):
+        if self.position.step == step:
+            raise error
+        return original(self, *arguments)
+
+    monkeypatch.setattr(loop.Loop, "_step", stopping)
+
+
+def test_it_learns_digits_and_the_run_alone_rebuilds_it(tmp_path):
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    trained = train(
+        "digits", tmp_path, epochs=3, batch_size=64, threads=1, architecture={"widths": (16, 16, 32)}
+    )
+    assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
+    loaded = mt.load(tmp_path)
+    assert loaded.classes == list("0123456789") and not loaded.config.recipe["flips"]
+    assert trained.metrics["accuracy"] == loaded.evaluate("digits")["accuracy"] > 0.93
+    assert len(history(tmp_path)) == 3 and loaded.evaluate("digits")["count"] == 359
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(1, None), (3, 64), (6, 11)])
+def test_very_few_images_and_a_last_batch_of_one(tmp_path, count, batch_size):
+    x, y = arrays(count)
+    classifier = train((x, y), tmp_path, batch_size=batch_size, holdout=0, epochs=15)
+    assert classifier.metrics["accuracy"] is None and classifier.predict(x) == [str(label) for label in y]
+
+
+def test_twelve_bits_in_sixteen_and_many_channels(tmp_path):
+    x, y = arrays()
+    deep = np.concatenate([x, x, x[..., :1]], 3).astype(np.uint16) * 16
+    assert train((deep, y), tmp_path, epochs=10).metrics["accuracy"] == 1
+
+
+@pytest.mark.parametrize("settings", [{}, {"recipe": "paper", "model": "morph_paper"}])
+@pytest.mark.parametrize(("step", "checkpoint_seconds"), [(0, 999), (7, 999), (7, 0)])
+def test_resuming_is_bit_identical(tmp_path, monkeypatch, settings, step, checkpoint_seconds):
+    train(arrays(), tmp_path / "whole", flips=True, **settings)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "CHECKPOINT_SECONDS", checkpoint_seconds)
+        stop_at(patch, step, KeyboardInterrupt)
+        train(arrays(), tmp_path / "broken", flips=True, **settings)
+    assert mt.load(tmp_path / "broken").classes == ["0", "1"]
+    mt.train(arrays(), tmp_path / "broken", resume=True, device="cpu")
+    assert weights(tmp_path / "broken") == weights(tmp_path / "whole")
+    assert history(tmp_path / "broken") == history(tmp_path / "whole")
+
+
+def test_a_full_disk_at_any_write_loses_nothing(tmp_path, monkeypatch):
+    train(arrays(), tmp_path / "whole", epochs=2)
+    for failing in range(12):
+        writes = iter(range(99))
+
+        def sync(_, failing=failing, writes=writes):
+            if next(writes) >= failing:
+                raise OSError(28, "No space left on device")
+
+        out = tmp_path / str(failing)
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+            patch.setattr("os.fsync", sync)
+            train(arrays(), out, epochs=2)
+        train(arrays(), out, epochs=2, resume=True)
+        assert weights(out) == weights(tmp_path / "whole")
+
+
+def test_a_timed_run_fills_its_time_and_resumes_with_what_was_left(tmp_path, monkeypatch):
+    clock, original = [0.0], loop.Loop._step
+
+    def second_long(self, *arguments):
+        clock[0] += 1
+        return original(self, *arguments)
+
+    for module in ("api", "training.run", "training.loop"):
+        monkeypatch.setattr(f"morphtransformer.{module}.monotonic", lambda: clock[0])
+    monkeypatch.setattr(loop.Loop, "_step", second_long)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        stop_at(patch, 30, KeyboardInterrupt)
+        train(arrays(), tmp_path, epochs=None, time="1m")
+    clock[0] = 5000
+    classifier = train(arrays(), tmp_path, epochs=None, resume=True)
+    assert 55 <= classifier.metrics["train_seconds"] == 30 + clock[0] - 5000 <= 60
+
+
+def test_runs_are_protected(tmp_path, monkeypatch):
+    out = tmp_path / "run"
+    original = loop.Loop.run
+
+    def with_a_rival(self):
+        with pytest.raises(InputError, match="another process"):
+            train(arrays(), out, resume=True)
+        original(self)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop.Loop, "run", with_a_rival)
+        train(arrays(), out)
+    before, (x, y) = weights(out), arrays()
+    for data, settings, message in [
+        ((x, y), {}, "already holds a run"),
+        ((x, y), {"resume": True, "epochs": 5}, "started with --epochs 4, not 5"),
+        ((x, y), {"resume": True, "seed": 1}, "started with --seed 0, not 1"),
+        ((x, 1 - y), {"resume": True}, "data differs"),
+        ((x ^ 1, y), {"resume": True}, "data differs"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            train(data, out, **settings)
+    with pytest.raises(InputError, match="not empty"):
+        train((x, y), tmp_path)
+    train((x, y), out, resume=True, seed=0)
+    assert weights(out) == before
+
+
+def test_nan_stops_training_and_keeps_the_last_good_state(tmp_path):
+    with pytest.raises(InputError, match=r"NaN.*--lr"):
+        train(arrays(), tmp_path, lr=1e30)
+    assert all(tensor.isfinite().all() for tensor in mt.load(tmp_path).model.state_dict().values())
+
+
+def test_running_out_of_memory_names_what_to_lower(tmp_path, monkeypatch):
+    stop_at(monkeypatch, 4, torch.OutOfMemoryError("CUDA out of memory"))
+    with pytest.raises(InputError, match=r"--batch-size below 8 or an --image-size below 16"):
+        train(arrays(), tmp_path)
+    assert len(history(tmp_path)) == 1
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"model": "morph_nan"}, "did you mean morph_nano"),
+        ({"model": "hf-hub:someone/model"}, "unknown model"),
+        ({"mixer": "magic"}, "mixer must be one of"),
+        ({"recipe": "slow"}, "unknown recipe"),
+        ({"time": "5m"}, "cannot be used together"),
+        ({"holdout": 20}, "fraction"),
+        ({"image_size": 99999}, "from 1 to 2048"),
+        ({"device": "cuda:99"}, "is missing"),
+        ({"architecture": {"width": 3}}, "has no 'width'"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(tmp_path, settings, message):
+    with pytest.raises(InputError, match=message):
+        train(arrays(), tmp_path / "run", **settings)
+    assert not (tmp_path / "run").exists()
+
+
+def test_times_are_read_as_people_write_them():
+    assert [parse_time(text) for text in ("90", "90s", "1.5m", "1h30m", "10 min", 2.5)] == [
+        90,
+        90,
+        90,
+        5400,
+        600,
+        2.5,
+    ]
+    for text in ("soon", "-5m", "1h30", "0s", "5ms"):
+        with pytest.raises(InputError):
+            parse_time(text)
+
+
+def test_evaluate_knows_its_own_data_by_the_pixels(tmp_path):
+    classifier = train(class_folders(tmp_path / "pets", count=20), tmp_path / "run")
+    moved = shutil.move(tmp_path / "pets", tmp_path / "moved")
+    assert classifier.evaluate(moved)["count"] == 8
+    save(moved / "dog/new.png", picture(1, 99))
+    assert (classifier.evaluate(moved)["count"], classifier.evaluate(moved)["trained_on"]) == (9, 0)
+    save(tmp_path / "dogs/dog/a.png", picture(1, 98))
+    assert classifier.evaluate(tmp_path / "dogs")["per_class"]["dog"] == {
+        "count": 1,
+        "recall": 1,
+        "precision": 1,
+    }
+    for split, count in (("train", 2), ("test", 3)):
+        class_folders(tmp_path / "other" / split, count=count, first_seed=50)
+    assert classifier.evaluate(tmp_path / "other")["count"] == 6
+
+
+def test_init_takes_over_weights_and_known_classes(tmp_path):
+    first = train(class_folders(tmp_path / "a"), tmp_path / "first")
+    data = class_folders(tmp_path / "b", ("ant", "dog", "eel"))
+    second = train(data, tmp_path / "second", init=tmp_path / "first", architecture=None, lr=1e-9, epochs=1)
+    assert second.classes == ["ant", "dog", "eel"]
+    torch.testing.assert_close(second.model.head.weight[1], first.model.head.weight[1])
+    torch.testing.assert_close(list(second.model.stages.parameters()), list(first.model.stages.parameters()))
+
+
+def test_a_timm_model_goes_through_the_same_trainer(tmp_path):
+    classifier = train(arrays(), tmp_path, model="test_vit", architecture=None, image_size=32, epochs=1)
+    np.testing.assert_allclose(
+        mt.load(tmp_path).predict_proba(arrays()[0]), classifier.predict_proba(arrays()[0]), atol=1e-6
+    )
+
+
+def test_a_backbone_is_frozen_starts_from_its_probe_and_loads_offline(tmp_path, monkeypatch):
+    import timm
+
+    settings = {"backbone": "test_resnet", "architecture": None, "image_size": 32}
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="could not download"):
+        patch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: open("/nowhere"))
+        train(arrays(), tmp_path / "offline", **settings)
+    with monkeypatch.context() as patch:
+        patch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: None)  # random weights will do
+        untrained = train(arrays(), tmp_path / "a", lr=1e-12, **settings)
+        trained = train(arrays(), tmp_path / "b", **settings)
+    assert untrained.metrics["accuracy"] == trained.metrics["accuracy"] == 1
+    torch.testing.assert_close(trained.model.backbone.state_dict(), untrained.model.backbone.state_dict())
+    assert trained.model.head.blocks.head.weight.abs().max() > 1e-4
+    monkeypatch.setattr(timm.models._builder, "load_pretrained", None)
+    assert mt.load(tmp_path / "b").evaluate(arrays())["accuracy"] == 1
+    assert (
+        train(arrays(kinds=3), tmp_path / "c", init=tmp_path / "b", architecture=None).metrics["accuracy"]
+        == 1
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("config.json", lambda content: content[:50], "config.json is damaged"),
+        (
+            "config.json",
+            lambda content: json.dumps(json.loads(content) | {"format_version": 2}).encode(),
+            "upgrade",
+        ),
+        ("model.safetensors", lambda content: content[:-9], "model.safetensors is damaged"),
+        ("model.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
+    ],
+)
+def test_damaged_runs_are_named(tmp_path, name, damage, message):
+    train(arrays(), tmp_path, epochs=1)
+    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
+    with pytest.raises(InputError, match=message):
+        mt.load(tmp_path)
+
+
+def test_muon_steps_towards_the_nearest_orthogonal_matrix():
+    weight = torch.zeros(6, 4, 2, 2).to(memory_format=torch.channels_last).requires_grad_()
+    weight.grad = torch.randn(6, 4, 2, 2)
+    left, _, right = torch.linalg.svd(weight.grad.flatten(1), full_matrices=False)
+    optimisers.Muon([weight], 1, 0, torch.float32).step()
+    assert torch.linalg.matrix_norm(weight.flatten(1) + left @ right, 2) < 0.35
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_gpu_run_opens_on_the_cpu_and_no_step_waits(tmp_path, monkeypatch, compiled):
+    original = loop.Loop._step
+
+    def watched(self, *arguments):
+        torch.cuda.set_sync_debug_mode("error" if self.position.step > 1 else "default")
+        try:
+            return original(self, *arguments)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    monkeypatch.setattr(loop.Loop, "_step", watched)
+    monkeypatch.setattr(run, "_COMPILE_FROM_STEPS", 0 if compiled else 10**9)
+    assert train(arrays(), tmp_path, device="cuda", epochs=10, flips=True).metrics["accuracy"] == 1
+    assert mt.load(tmp_path).evaluate(arrays())["accuracy"] == 1
