@@ -1,6 +1,6 @@
 """Accuracy and training time on public data, from scratch, single view, last epoch.
 
-    python benchmarks/accuracy.py headline race paper ablation [--threads 1] [--only TEXT]
+python benchmarks/accuracy.py headline race paper ablation [--threads 1] [--only TEXT]
 """
 
 import argparse
@@ -37,7 +37,12 @@ SUITES: dict[str, dict[str, dict]] = {
     },
     "race": {
         f"{model}, {epochs} epochs": {"data": "cifar10", "model": model, "epochs": epochs}
-        for model, budgets in (("morph_nano", (3, 4)), ("small_cnn", (3, 4)), ("compact_transformer", (4,)), ("resnet18", (3,)))
+        for model, budgets in (
+            ("morph_nano", (3, 4)),
+            ("small_cnn", (3, 4)),
+            ("compact_transformer", (4,)),
+            ("resnet18", (3,)),
+        )
         for epochs in budgets
     },
     "paper": {"Morph32, 10 epochs": {"data": "cifar10", "model": "morph_paper", "recipe": "paper", "epochs": 10}},

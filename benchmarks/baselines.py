@@ -40,19 +40,13 @@ def small_cnn(pretrained: bool = False, num_classes: int = 10, in_chans: int = 3
 
 
 @register_model
-def compact_transformer(
-    pretrained: bool = False, num_classes: int = 10, in_chans: int = 3, **_: object
-) -> nn.Module:
+def compact_transformer(pretrained: bool = False, num_classes: int = 10, in_chans: int = 3, **_: object) -> nn.Module:
     """After CCT (Hassani et al., 2021): a convolutional tokeniser, transformer blocks and sequence pooling."""
     width, layers = 96, []
     for _number in range(3):
         layers += [
             Residual(norm(width), Attention(width), convolution(width, width, 1)),
-            Residual(
-                convolution(width, 2 * width, 1), norm(2 * width), nn.SiLU(), convolution(2 * width, width, 1)
-            ),
+            Residual(convolution(width, 2 * width, 1), norm(2 * width), nn.SiLU(), convolution(2 * width, width, 1)),
         ]
     tokeniser = [Whitening(in_chans), *_widen(8 * in_chans, 32), *_widen(32, width)]
-    return nn.Sequential(
-        *tokeniser, *layers, norm(width), _SequencePool(width), nn.Linear(width, num_classes)
-    )
+    return nn.Sequential(*tokeniser, *layers, norm(width), _SequencePool(width), nn.Linear(width, num_classes))

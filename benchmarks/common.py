@@ -60,7 +60,12 @@ def write_csv(path: Path, rows: list[dict], device: str = "cpu") -> None:
 
 def record(path: Path, row: dict, keys: tuple[str, ...], device: str = "cpu") -> None:
     """Add a result to a file as it comes, in place of an earlier one with the same keys."""
-    print(", ".join(f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}" for name, value in row.items()), flush=True)
+    print(
+        ", ".join(
+            f"{name} {value:.4g}" if isinstance(value, float) else f"{name} {value}" for name, value in row.items()
+        ),
+        flush=True,
+    )
     with FileLock(Path(tempfile.gettempdir()) / f"morphtransformer-{path.name}.lock"):
         rows = list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
         write_csv(path, [old for old in rows if any(old[key] != str(row[key]) for key in keys)] + [row], device)

@@ -1,6 +1,6 @@
 """Time and memory that need a process of their own: a training step, the operator's workspace, the first call.
 
-    python benchmarks/costs.py [--device cuda]
+python benchmarks/costs.py [--device cuda]
 """
 
 import argparse
@@ -19,7 +19,13 @@ import morphtransformer as mt
 from morphtransformer.devices import peak_memory_mb
 
 # Batch, channels, pixels a side, kernel size, groups, beta.
-WORKSPACES = [(1, 3, 900, 41, 3, None), (32, 64, 64, 7, 64, None), (1, 256, 8, 15, 1, None), (16, 32, 128, 3, 1, 20.0), (1, 256, 8, 15, 1, 200.0)]
+WORKSPACES = [
+    (1, 3, 900, 41, 3, None),
+    (32, 64, 64, 7, 64, None),
+    (1, 256, 8, 15, 1, None),
+    (16, 32, 128, 3, 1, 20.0),
+    (1, 256, 8, 15, 1, 200.0),
+]
 
 
 def memory_from_now(device: str):
@@ -54,7 +60,10 @@ def step(device: str, name: str) -> dict:
 
 def workspace(device: str, batch: int, channels: int, side: int, size: int, groups: int, beta: float | None) -> dict:
     x = torch.randn(batch, channels, side, side, device=device, requires_grad=True)
-    w, grad = torch.randn(channels, channels // groups, size, size, device=device, requires_grad=True), torch.randn_like(x)
+    w, grad = (
+        torch.randn(channels, channels // groups, size, size, device=device, requires_grad=True),
+        torch.randn_like(x),
+    )
 
     def both_passes() -> None:
         torch.autograd.grad(mt.functional.dilation2d(x, w, groups=groups, beta=beta), (x, w), grad)
@@ -67,7 +76,10 @@ def workspace(device: str, batch: int, channels: int, side: int, size: int, grou
 
 
 def first_call(device: str) -> dict:
-    layer, x = mt.nn.Dilation2d(32, 32, 3, groups=32, device=device), torch.randn(8, 32, 32, 32, device=device, requires_grad=True)
+    layer, x = (
+        mt.nn.Dilation2d(32, 32, 3, groups=32, device=device),
+        torch.randn(8, 32, 32, 32, device=device, requires_grad=True),
+    )
     return {"seconds": seconds(lambda: layer(x).sum().backward())}
 
 

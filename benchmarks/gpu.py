@@ -23,7 +23,10 @@ def parts(out: Path) -> dict[str, tuple[int, list[object]]]:
     return {
         "tests": (300, ["-m", "pytest", "tests/operators", "tests/training", "-k", "(triton or gpu) and not compiles"]),
         "costs": (100, ["benchmarks/costs.py", *on_gpu, out / "costs.csv"]),
-        "operators": (190, ["benchmarks/operators.py", *on_gpu, out / "operators.csv", "--compile-every=0", "--betas", "2"]),
+        "operators": (
+            190,
+            ["benchmarks/operators.py", *on_gpu, out / "operators.csv", "--compile-every=0", "--betas", "2"],
+        ),
     }
 
 
@@ -41,5 +44,10 @@ if __name__ == "__main__":
             outcomes.append("failed" if status else "passed")
         except subprocess.TimeoutExpired:
             outcomes.append("cut off")
-        record(out / "summary.csv", {"part": name, "outcome": outcomes[-1], "seconds": time.monotonic() - start}, ("part",), "cuda")
+        record(
+            out / "summary.csv",
+            {"part": name, "outcome": outcomes[-1], "seconds": time.monotonic() - start},
+            ("part",),
+            "cuda",
+        )
     sys.exit(set(outcomes) != {"passed"})

@@ -87,15 +87,25 @@ class Bench:
     def start(self) -> None:
         importing = wall(sys.executable, "-c", "import torch")
         keep("--help", wall(*COMMAND, "--help"))
-        probe = "import torch, time; t = time.perf_counter(); import morphtransformer.nn; print(time.perf_counter() - t)"
+        probe = (
+            "import torch, time; t = time.perf_counter(); import morphtransformer.nn; print(time.perf_counter() - t)"
+        )
         keep("import morphtransformer.nn after torch", float(subprocess.check_output([sys.executable, "-c", probe])))
-        keep("predict one image, command", wall(*COMMAND, "predict", self.work / "run", self.photos[0]), importing, "import torch")
+        keep(
+            "predict one image, command",
+            wall(*COMMAND, "predict", self.work / "run", self.photos[0]),
+            importing,
+            "import torch",
+        )
 
     def feeding(self) -> None:
         for name, root in self.sets().items():
             start = time.perf_counter()
             images = training_data(root, holdout=0, seed=0, size=None, largest_side=128).train
-            feed, batches = ImageFeed(images, FAST, torch.device("cpu")), np.array_split(np.random.permutation(len(images)), -(-len(images) // 64))
+            feed, batches = (
+                ImageFeed(images, FAST, torch.device("cpu")),
+                np.array_split(np.random.permutation(len(images)), -(-len(images) // 64)),
+            )
 
             def epoch(feed=feed, batches=batches) -> None:
                 for batch in batches:
@@ -112,8 +122,16 @@ class Bench:
         for name, root in self.sets().items():
             with torch.no_grad():
                 plain = self.plain(root, self.classifier.config.preprocessing, self.classifier.model)
-            keep(f"predict {name}, Python", seconds(lambda root=root: self.classifier.predict(root)), plain, "DataLoader loop")
-        keep("predict 5,000 photos, command", wall(*COMMAND, "predict", self.work / "run", self.work / "photos", repeats=1))
+            keep(
+                f"predict {name}, Python",
+                seconds(lambda root=root: self.classifier.predict(root)),
+                plain,
+                "DataLoader loop",
+            )
+        keep(
+            "predict 5,000 photos, command",
+            wall(*COMMAND, "predict", self.work / "run", self.work / "photos", repeats=1),
+        )
 
     def exporting(self) -> None:
         keep("export", seconds(lambda: export_onnx(self.classifier, self.work / "model.onnx")))
@@ -123,21 +141,35 @@ class Bench:
         session = onnxruntime.InferenceSession(self.work / "model.onnx", options)
         for count in (1, 64):
             images = torch.randint(256, (count, *self.classifier.config.preprocessing.shape), dtype=torch.uint8)
-            ms = race({"onnx": lambda x=images: session.run(None, {"images": x.numpy()}), "torch": lambda x=images: self.classifier.logits(x)}, 15)
+            ms = race(
+                {
+                    "onnx": lambda x=images: session.run(None, {"images": x.numpy()}),
+                    "torch": lambda x=images: self.classifier.logits(x),
+                },
+                15,
+            )
             keep(f"ONNX Runtime, batch {count}", ms["onnx"], ms["torch"], "our inference", "ms")
 
     def reporting(self) -> None:
-        images, labels = np.random.randint(256, size=(50_500, 32, 32, 3), dtype=np.uint8), np.arange(50_500) % 100
+        images, labels = (np.random.randint(256, size=(50_500, 32, 32, 3), dtype=np.uint8), np.arange(50_500) % 100)
         settings = {"holdout": 50_000 / 50_500, "seed": 0}
         classifier = mt.train((images, labels), self.work / "wide", epochs=1, device="cpu", **settings)
         held_out = training_data((images, labels), size=None, largest_side=128, **settings).held_out
         verdicts = classifier.verdicts(held_out.sample(1)).repeat(len(held_out))
         verdicts["predicted"] = np.random.randint(100, size=len(held_out))  # fills every cell of the matrix
-        keep("report, 100 classes and 50,000 images", seconds(lambda: write_report(classifier, classifier.metrics, held_out, verdicts)))
+        keep(
+            "report, 100 classes and 50,000 images",
+            seconds(lambda: write_report(classifier, classifier.metrics, held_out, verdicts)),
+        )
 
     def memory(self) -> None:
         def peak_private_mb(*arguments: object) -> float:
-            process, peak = subprocess.Popen([*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL), 0
+            process, peak = (
+                subprocess.Popen(
+                    [*COMMAND, *map(str, arguments)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+                ),
+                0,
+            )
             while process.poll() is None:
                 _, _, rest = Path(f"/proc/{process.pid}/status").read_text().partition("RssAnon:")
                 peak = max(peak, int(rest.split()[0]) if rest else 0)
@@ -148,7 +180,11 @@ class Bench:
         for count in (20_000, 200_000):
             root, run = self.folder(f"many{count}", count, (32, 32)), self.work / f"run{count}"
             small = ["--set", "widths=8,8,16", "--batch-size", "256"]  # so that the model hides nothing
-            keep(f"private memory, train on {count:,}", peak_private_mb("train", root, "--out", run, "--time", "1s", *small), unit="MB")
+            keep(
+                f"private memory, train on {count:,}",
+                peak_private_mb("train", root, "--out", run, "--time", "1s", *small),
+                unit="MB",
+            )
             keep(f"private memory, predict {count:,}", peak_private_mb("predict", run, root), unit="MB")
             shutil.rmtree(root)
 
@@ -156,7 +192,9 @@ class Bench:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("parts", nargs="*", default=["start", "feeding", "predicting", "exporting", "reporting", "memory"])
+    parser.add_argument(
+        "parts", nargs="*", default=["start", "feeding", "predicting", "exporting", "reporting", "memory"]
+    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         os.environ["MORPHTRANSFORMER_DATA"] = work

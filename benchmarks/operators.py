@@ -40,9 +40,7 @@ def unfolded(x: torch.Tensor, w: torch.Tensor, groups: int, beta: float | None =
     return (torch.logsumexp(beta * sums, (3, 6, 7)) / beta if beta else sums.amax((3, 6, 7))).flatten(1, 2)
 
 
-def peers(
-    x: torch.Tensor, w: torch.Tensor, groups: int, beta: float | None, compiled: bool
-) -> dict[str, Callable]:
+def peers(x: torch.Tensor, w: torch.Tensor, groups: int, beta: float | None, compiled: bool) -> dict[str, Callable]:
     found: dict[str, Callable] = {}
     window_elements = x.numel() * w[0].numel()
     if window_elements <= UNFOLD_LIMIT * (16 if x.is_cuda else 1) and (beta or x.is_cuda):
@@ -78,11 +76,7 @@ def measure(
     batch, channels, side, size = shape
     groups = channels if kind == "per channel" else 1
     memory_format = torch.channels_last if layout == "channels_last" else torch.contiguous_format
-    x = (
-        torch.randn(batch, channels, side, side, device=device)
-        .to(memory_format=memory_format)
-        .requires_grad_()
-    )
+    x = torch.randn(batch, channels, side, side, device=device).to(memory_format=memory_format).requires_grad_()
     w = torch.randn(channels, channels // groups, size, size, device=device, requires_grad=True)
     functions = {
         "ours": lambda x, w: dilation2d(x, w, groups=groups, beta=beta),
@@ -96,9 +90,7 @@ def measure(
     passes = {"both": torch.randn_like(x)} | ({} if beta else {"forward": None})
     cell = dict(kind=kind, beta=beta, batch=batch, channels=channels, side=side, kernel=size, layout=layout)
     return [
-        cell
-        | {"passes": name}
-        | race({n: functools.partial(one_pass, f, x, w, grad) for n, f in functions.items()})
+        cell | {"passes": name} | race({n: functools.partial(one_pass, f, x, w, grad) for n, f in functions.items()})
         for name, grad in passes.items()
     ]
 
@@ -113,11 +105,7 @@ def summarise(rows: list[dict]) -> None:
         print(f"{key[0]}, beta {key[1]}, {key[2]}: {ratio:.2f}x conv2d's time over {len(cells)} cells")
         if raced := [row for row in cells if fastest_peer(row) < math.inf]:
             leads = [fastest_peer(row) / row["ours"] for row in raced]
-            long = [
-                lead
-                for lead, row in zip(leads, raced, strict=True)
-                if max(row["ours"], fastest_peer(row)) > 1
-            ]
+            long = [lead for lead, row in zip(leads, raced, strict=True) if max(row["ours"], fastest_peer(row)) > 1]
             print(
                 f"  {statistics.geometric_mean(leads):.1f}x as fast as the fastest peer over {len(raced)} cells;"
                 f" worst {min(leads):.1f}x, and {min(long, default=math.nan):.1f}x of those over 1 ms"
@@ -126,11 +114,7 @@ def summarise(rows: list[dict]) -> None:
 
 def run(device: str, out: Path, compile_every: int, betas: list[float]) -> None:
     torch.manual_seed(0)
-    kinds = [
-        ("per channel", PER_CHANNEL, None),
-        ("across", ACROSS, None),
-        *(("across", ACROSS, b) for b in betas),
-    ]
+    kinds = [("per channel", PER_CHANNEL, None), ("across", ACROSS, None), *(("across", ACROSS, b) for b in betas)]
     cells = [
         (kind, shape, layout, beta)
         for kind, shapes, beta in kinds
@@ -147,8 +131,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, default=RESULTS / "operators.csv")
-    parser.add_argument(
-        "--compile-every", type=int, default=9, help="compiling a cell takes seconds; 0 is never"
-    )
+    parser.add_argument("--compile-every", type=int, default=9, help="compiling a cell takes seconds; 0 is never")
     parser.add_argument("--betas", type=float, nargs="*", default=[2, 20])
     run(**vars(parser.parse_args()))

@@ -56,7 +56,9 @@ def measure(data: Path, setting: str, seed: int, settings: dict) -> None:
         classifier = mt.train(data, run, seed=seed, device="cpu", **settings)
         row = {"data": data.stem, "setting": setting, "seed": seed, "seconds": time.perf_counter() - start}
         row |= {"train_count": classifier.config.split.train_count}
-        row |= {key: classifier.metrics.get(key) for key in ("count", "accuracy", "average_accuracy", "kappa", "overlap")}
+        row |= {
+            key: classifier.metrics.get(key) for key in ("count", "accuracy", "average_accuracy", "kappa", "overlap")
+        }
         row["baseline"] = None if "labels" in settings else frozen_baseline(Path(run))
     record(RESULTS / "small_data.csv", row, KEYS)
 

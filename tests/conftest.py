@@ -8,12 +8,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when the kernels are defined
 
 settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=25,
-    suppress_health_check=list(HealthCheck),
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=25, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
@@ -40,9 +35,7 @@ def backend(request, monkeypatch):
                 yield request.param
             return
     if request.param != "numba":
-        chosen = (
-            reference if request.param == "torch" else pytest.importorskip("morphtransformer.kernels.gpu")
-        )
+        chosen = reference if request.param == "torch" else pytest.importorskip("morphtransformer.kernels.gpu")
         monkeypatch.setattr(library, "backend", lambda _: chosen)
     yield request.param
 

@@ -27,9 +27,7 @@ def brute_dilation(x, w, stride=1, padding="same", dilation=1, groups=1, beta=No
     sums = torch.where(counts, windows(x) + heights, -math.inf)
     if beta:
         empty = (sums == -math.inf).all(3, keepdim=True)
-        best = (torch.logsumexp(beta * sums.masked_fill(empty, 0), 3) / beta).masked_fill(
-            empty[:, :, :, 0], -math.inf
-        )
+        best = (torch.logsumexp(beta * sums.masked_fill(empty, 0), 3) / beta).masked_fill(empty[:, :, :, 0], -math.inf)
     else:
         best = sums.gather(3, sums.argmax(3, keepdim=True))[:, :, :, 0]  # argmax takes the first on a tie
         best = torch.where(best == -math.inf, -math.inf, best)

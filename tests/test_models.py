@@ -27,17 +27,12 @@ def test_every_parameter_gets_a_gradient(name, changes):
 
 @pytest.mark.parametrize("name", ["morph_nano", "morph_paper"])
 @pytest.mark.parametrize(
-    ("channels", "size"),
-    [(1, (1, 1)), (1, (8, 8)), (3, (33, 20)), (200, (11, 11)), (7, (64, 190)), (3, (512, 512))],
+    ("channels", "size"), [(1, (1, 1)), (1, (8, 8)), (3, (33, 20)), (200, (11, 11)), (7, (64, 190)), (3, (512, 512))]
 )
 def test_any_size_and_channel_count(name, channels, size):
     model = mt.create_model(name, num_classes=3, in_chans=channels, img_size=size).eval()
     with torch.no_grad():
-        assert (
-            model(torch.randn(1, channels, *size)).shape
-            == model(torch.randn(1, channels, 5, 18)).shape
-            == (1, 3)
-        )
+        assert model(torch.randn(1, channels, *size)).shape == model(torch.randn(1, channels, 5, 18)).shape == (1, 3)
 
 
 @pytest.mark.parametrize(
@@ -47,9 +42,9 @@ def test_sizes_and_morphology_in_every_block(name, least, most):
     model = mt.create_model(name)
     assert least < sum(parameter.numel() for parameter in model.parameters()) / 1e6 < most
     mixers = [module for module in model.modules() if isinstance(module, Mixer)]
-    assert [[type(b).__name__ for b in mixer.branches[:2]] for mixer in mixers] == [
-        ["Dilation2d", "Erosion2d"]
-    ] * sum(PRESETS[name].depths)
+    assert [[type(b).__name__ for b in mixer.branches[:2]] for mixer in mixers] == [["Dilation2d", "Erosion2d"]] * sum(
+        PRESETS[name].depths
+    )
     sizes = [mixer.branches[0].kernel_size[0] for mixer in mixers]
     assert sizes == sorted(sizes) and set(sizes) == {3, 5, 7}
 

@@ -78,11 +78,7 @@ def train(
         flips=flips,
         split=split,
     )
-    pose = (
-        functools.partial(image_problem, data)
-        if labels is None
-        else functools.partial(scene_problem, data, labels)
-    )
+    pose = functools.partial(image_problem, data) if labels is None else functools.partial(scene_problem, data, labels)
     with devices.threads(threads):
         trained = run_training(pose, Path(out).expanduser(), settings, resume, device, began)
     kind = SceneClassifier if trained.config.scene else Classifier

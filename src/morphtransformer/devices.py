@@ -27,9 +27,7 @@ def choose_device(name: str | torch.device | None, index: int = 0) -> torch.devi
     count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
     device = torch.device(device.type, index if device.index is None else device.index)
     if device.index >= count:
-        raise InputError(
-            f"the device {device} is missing: torch sees {count} of type {device.type}; use --device cpu"
-        )
+        raise InputError(f"the device {device} is missing: torch sees {count} of type {device.type}; use --device cpu")
     return device
 
 
@@ -38,9 +36,7 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return (
-        device.type == "cpu"
-        and torch.cpu._is_avx512_bf16_supported()
-        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
 
 
@@ -67,9 +63,7 @@ def keep_freed_memory() -> None:
 
 def is_out_of_memory(error: BaseException) -> bool:
     words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and any(w in str(error) for w in words)
-    )
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))
 
 
 def peak_memory_mb(device: torch.device) -> float | None:

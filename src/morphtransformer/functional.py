@@ -57,13 +57,9 @@ def _check_tensors(input: Tensor, weight: Tensor, groups: int) -> None:
     if input.dtype not in _IMAGE_DTYPES:
         raise TypeError(f"input must be floating point, not {input.dtype}; convert it with input.float()")
     if not weight.is_floating_point():
-        raise TypeError(
-            f"weight must be floating point, not {weight.dtype}; for a footprint use flat_element(mask)"
-        )
+        raise TypeError(f"weight must be floating point, not {weight.dtype}; for a footprint use flat_element(mask)")
     if input.device != weight.device:
-        raise ValueError(
-            f"input is on {input.device} but weight is on {weight.device}; move one with .to(device)"
-        )
+        raise ValueError(f"input is on {input.device} but weight is on {weight.device}; move one with .to(device)")
     if groups < 1 or weight.shape[0] % groups:
         raise ValueError(
             f"groups must be a positive divisor of weight's {weight.shape[0]} output channels, not {groups}"
@@ -90,9 +86,7 @@ def _window(
         sides = 0, 0, 0, 0
     else:
         raise ValueError(f"padding must be 'same', 'valid', an integer or a pair, not {padding!r}")
-    if padding != "same" and (
-        input.shape[-2] + 2 * sides[0] <= down or input.shape[-1] + 2 * sides[2] <= across
-    ):
+    if padding != "same" and (input.shape[-2] + 2 * sides[0] <= down or input.shape[-1] + 2 * sides[2] <= across):
         raise ValueError(
             f"the element spans {down + 1} x {across + 1} pixels, more than the padded input"
             f" {list(input.shape)}; use padding='same' or a smaller element"
@@ -143,46 +137,29 @@ def _there_and_back(
     window = _window(input, weight, 1, "same", dilation, groups, sign)
     adjoint = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).flip(2, 3)
     mirrored = Window(
-        1,
-        1,
-        window.bottom,
-        window.top,
-        window.right,
-        window.left,
-        window.dilation_h,
-        window.dilation_w,
-        groups,
-        -sign,
+        1, 1, window.bottom, window.top, window.right, window.left, window.dilation_h, window.dilation_w, groups, -sign
     )
     between = _apply(input.to(compute_dtype(input.dtype)), weight, window, beta)
     return _apply(between, adjoint, mirrored, beta).to(input.dtype)
 
 
-def opening2d(
-    input: Tensor, weight: Tensor, dilation: Size = 1, groups: int = 1, beta: float | None = None
-) -> Tensor:
+def opening2d(input: Tensor, weight: Tensor, dilation: Size = 1, groups: int = 1, beta: float | None = None) -> Tensor:
     """Erosion, then the adjoint dilation: removes bright detail that the element does not fit into."""
     return _there_and_back(input, weight, dilation, groups, beta, -1)
 
 
-def closing2d(
-    input: Tensor, weight: Tensor, dilation: Size = 1, groups: int = 1, beta: float | None = None
-) -> Tensor:
+def closing2d(input: Tensor, weight: Tensor, dilation: Size = 1, groups: int = 1, beta: float | None = None) -> Tensor:
     """Dilation, then the adjoint erosion: fills dark detail that the element does not fit into."""
     return _there_and_back(input, weight, dilation, groups, beta, 1)
 
 
-def gradient2d(
-    input: Tensor, weight: Tensor, dilation: Size = 1, groups: int = 1, beta: float | None = None
-) -> Tensor:
+def gradient2d(input: Tensor, weight: Tensor, dilation: Size = 1, groups: int = 1, beta: float | None = None) -> Tensor:
     """Dilation minus erosion: the strength of edges, in `weight.shape[0]` channels."""
     arguments = input, weight, 1, "same", dilation, groups, beta
     return dilation2d(*arguments) - erosion2d(*arguments)
 
 
-def top_hat2d(
-    input: Tensor, weight: Tensor, dilation: Size = 1, groups: int = 1, beta: float | None = None
-) -> Tensor:
+def top_hat2d(input: Tensor, weight: Tensor, dilation: Size = 1, groups: int = 1, beta: float | None = None) -> Tensor:
     """The input minus its opening: the bright detail alone."""
     return input - opening2d(input, weight, dilation, groups, beta)
 

@@ -38,7 +38,7 @@ class Morphology2d(nn.Module):
         super().__init__()
         if groups < 1 or min(in_channels, out_channels) < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
-                f"in_channels ({in_channels}) and out_channels ({out_channels}) must be positive multiples of groups ({groups})"
+                f"in_channels and out_channels must be multiples of {groups=}, not {in_channels} and {out_channels}"
             )
         _check_beta(beta)
         self.in_channels, self.out_channels, self.groups, self.beta = in_channels, out_channels, groups, beta
@@ -55,9 +55,7 @@ class Morphology2d(nn.Module):
         nn.init.normal_(self.weight, std=0.1)
 
     def forward(self, input: Tensor) -> Tensor:
-        element = (
-            self.weight if self.footprint is None else self.weight.masked_fill(~self.footprint, -torch.inf)
-        )
+        element = self.weight if self.footprint is None else self.weight.masked_fill(~self.footprint, -torch.inf)
         return self.operation(input, element, **{name: getattr(self, name) for name in self._settings})
 
     def extra_repr(self) -> str:
@@ -96,11 +94,9 @@ class _Sliding2d(Morphology2d):
             dtype=dtype,
         )
         if bias:
-            raise ValueError(
-                "a morphological layer has no bias, as its weights are added already; drop bias=True"
-            )
+            raise ValueError("a morphological layer has no bias, as its weights are added already; drop bias=True")
         self.stride = _pair("stride", stride, 1)
-        self.padding = padding if padding in ("same", "valid") else _pair("padding", padding, 0)
+        self.padding = padding if isinstance(padding, str) else _pair("padding", padding, 0)
 
 
 class Dilation2d(_Sliding2d):

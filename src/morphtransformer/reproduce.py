@@ -67,9 +67,7 @@ def _step_seconds(name: str, device: torch.device) -> float:
     return statistics.median(times[1:])
 
 
-def _train_one(
-    folder: Path, name: str, seed: int, plan: Plan, seconds: float | None, device: str | None
-) -> None:
+def _train_one(folder: Path, name: str, seed: int, plan: Plan, seconds: float | None, device: str | None) -> None:
     deadline, source, batch = monotonic() + (seconds or 0), open_source(plan.data), Recipe().batch_size
     if "test" not in source.parts:
         raise InputError(f"reproduce needs data with a test split, such as cifar10 or svhn, not {plan.data}")
@@ -83,16 +81,9 @@ def _train_one(
         step = _step_seconds(name, choose_device(device))
         steps = max(1, int((deadline - monotonic()) / step / 1.6))  # the rest is for scoring and checkpoints
         epochs = min(plan.epochs, max(min(_SHORT_EPOCHS, 1 + steps // 20), steps * batch // len(train)))
-        counts = (
-            epochs,
-            min(len(train), steps // epochs * batch),
-            min(len(test), max(batch, steps * batch // 2)),
-        )
+        counts = (epochs, min(len(train), steps // epochs * batch), min(len(test), max(batch, steps * batch // 2)))
         sizes = dict(zip(sizes, counts, strict=True))
-    parts = {
-        "train": _thinned(train, sizes["train_images"], True),
-        "test": _thinned(test, sizes["test_images"], False),
-    }
+    parts = {"train": _thinned(train, sizes["train_images"], True), "test": _thinned(test, sizes["test_images"], False)}
     published = PUBLISHED[name]
     classifier = api.train(
         Source(parts, source.class_order), folder, model=published.model, image_size=published.image_size,
@@ -117,11 +108,7 @@ def _agree_on(plan: Plan, out: Path) -> None:
     if (out / _PLAN).exists():
         with run_folder.reading(out / _PLAN):
             earlier = Plan(**json.loads((out / _PLAN).read_bytes()))
-        if (earlier.data, earlier.epochs, earlier.seconds is None) != (
-            plan.data,
-            plan.epochs,
-            plan.seconds is None,
-        ):
+        if (earlier.data, earlier.epochs, earlier.seconds is None) != (plan.data, plan.epochs, plan.seconds is None):
             raise InputError(
                 f"{out} was started with other --data, --epochs or --time; repeat them, or choose another --out"
             )
@@ -161,14 +148,10 @@ def reproduce(
         return write_figures(out, plan.data, results)
 
     waiting = [folder for folder in folders if not (folder / _RESULT).exists()]
-    waiting.sort(
-        key=lambda folder: (folders[folder][1], not folders[folder][0].startswith("ViT"))
-    )  # it may overrun
+    waiting.sort(key=lambda folder: (folders[folder][1], not folders[folder][0].startswith("ViT")))  # it may overrun
     for number, folder in enumerate(waiting):
         say("{}, seed {}".format(*folders[folder]))
-        share = (
-            plan.seconds and (plan.seconds - (monotonic() - began)) / (len(waiting) - number) - _START_SECONDS
-        )
+        share = plan.seconds and (plan.seconds - (monotonic() - began)) / (len(waiting) - number) - _START_SECONDS
         job = json.dumps([str(folder), *folders[folder], asdict(plan), share, device])
         if subprocess.run([sys.executable, "-m", __name__, job], check=False).returncode:
             raise InputError(f"the run in {folder} stopped; the same command goes on from where it was")

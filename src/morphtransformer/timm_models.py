@@ -20,9 +20,7 @@ class _Network(MorphTransformer):
         assert architecture is not None
         super().__init__(architecture, num_classes, in_chans)
         reduction = architecture.stem_stride
-        self.feature_info = [{"num_chs": self.stem_width, "reduction": reduction, "module": "stem"}] * (
-            reduction > 1
-        )
+        self.feature_info = [{"num_chs": self.stem_width, "reduction": reduction, "module": "stem"}] * (reduction > 1)
         for number, (width, stride) in enumerate(zip(architecture.widths, architecture.strides, strict=True)):
             reduction *= stride
             self.feature_info.append({"num_chs": width, "reduction": reduction, "module": f"stages.{number}"})
@@ -31,9 +29,7 @@ class _Network(MorphTransformer):
 def _register(name: str) -> None:
     def create(pretrained: bool = False, **arguments: Any) -> nn.Module:
         features = {"flatten_sequential": True, "out_indices": None}
-        return build_model_with_cfg(
-            _Network, name, pretrained, model_cfg=name, feature_cfg=features, **arguments
-        )
+        return build_model_with_cfg(_Network, name, pretrained, model_cfg=name, feature_cfg=features, **arguments)
 
     create.__name__ = name
     register_model(create)

@@ -117,12 +117,7 @@ def test_arrays_of_every_scale_and_layout_agree():
 
 @pytest.mark.parametrize(
     ("pixels", "message"),
-    [
-        (RGB.astype(float), "floats from 0 to 1"),
-        (RGB * np.nan, "NaN"),
-        (DEEP, "7 channels"),
-        (RGB[0, 0], "must be"),
-    ],
+    [(RGB.astype(float), "floats from 0 to 1"), (RGB * np.nan, "NaN"), (DEEP, "7 channels"), (RGB[0, 0], "must be")],
 )
 def test_arrays_that_would_mislead_are_refused(pixels, message):
     with pytest.raises(InputError, match=message):

@@ -43,9 +43,7 @@ def everything(source):
 
 
 def expected(classes=("cat", "dog"), count=10):
-    return sorted(
-        (picture(kind, seed).tobytes(), name) for kind, name in enumerate(classes) for seed in range(count)
-    )
+    return sorted((picture(kind, seed).tobytes(), name) for kind, name in enumerate(classes) for seed in range(count))
 
 
 def test_clutter_is_never_a_class(tmp_path):
@@ -164,22 +162,14 @@ def test_arrays_datasets_npz_and_parquet_agree(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "a.npz", images=x, labels=y[:, None].astype(float))
     tensors = torch.tensor(x).permute(0, 3, 1, 2), torch.tensor(y)
     pictures = [Image.fromarray(image) for image in x]
-    for source in (
-        (x, y),
-        tensors,
-        torch.utils.data.TensorDataset(*tensors),
-        (pictures, list(y)),
-        tmp_path / "a.npz",
-    ):
+    for source in ((x, y), tensors, torch.utils.data.TensorDataset(*tensors), (pictures, list(y)), tmp_path / "a.npz"):
         assert everything(source) == truth
 
     (tmp_path / "hub/data").mkdir(parents=True)
     features = {"info": {"features": {"label": {"names": ["0", "1"][::-1]}}}}
     for name, rows in (("train-0", slice(9)), ("train-1", slice(9, 20)), ("test-0", slice(20, 24))):
         cells = [{"bytes": bytes(imagecodecs.png_encode(image)), "path": None} for image in x[rows]]
-        table = pyarrow.table(
-            {"image": cells, "label": 1 - y[rows]}, metadata={"huggingface": json.dumps(features)}
-        )
+        table = pyarrow.table({"image": cells, "label": 1 - y[rows]}, metadata={"huggingface": json.dumps(features)})
         parquet.write_table(table, tmp_path / f"hub/data/{name}.parquet")
     data = prepare(tmp_path / "hub")
     assert len(data.held_out) == 4
@@ -215,9 +205,7 @@ def test_a_failed_download_names_the_remedy(monkeypatch):
         raise OSError("no route\nto host")
 
     monkeypatch.setattr(torchvision.datasets.CIFAR10, "download", offline)
-    with pytest.raises(
-        InputError, match=r"could not download cifar10 \(no route to host\); check the connection"
-    ):
+    with pytest.raises(InputError, match=r"could not download cifar10 \(no route to host\); check the connection"):
         prepare("cifar10")
 
 
@@ -256,8 +244,6 @@ def test_every_class_is_split_in_proportion_and_keeps_a_training_image(counts, f
 def test_shifts_and_flips_are_crops_of_the_reflected_image():
     images = torch.tensor(arrays(size=(8, 12))[0])
     mirror = torch.arange(len(images)) % 2 == 0
-    for image, flipped, moved in zip(
-        images, mirror, augment.shift_and_flip(images, 0.25, mirror, False), strict=True
-    ):
+    for image, flipped, moved in zip(images, mirror, augment.shift_and_flip(images, 0.25, mirror, False), strict=True):
         padded = np.pad(image.flip(1) if flipped else image, ((2, 2), (3, 3), (0, 0)), mode="reflect")
         assert any(np.array_equal(padded[y : y + 8, x : x + 12], moved) for y in range(5) for x in range(7))

@@ -28,9 +28,7 @@ def folder(tmp_path_factory):
     class_folders(folder / "data/val", CLASSES, count=2, first_seed=10)
     save(folder / "data/val" / CLASSES[0] / "<b>wrong.png", picture(2, 50))
     for seed in (0, 1):
-        mt.train(
-            folder / "data", folder / f"run{seed}", epochs=10, seed=seed, architecture=SMALL, device="cpu"
-        )
+        mt.train(folder / "data", folder / f"run{seed}", epochs=10, seed=seed, architecture=SMALL, device="cpu")
     return folder
 
 
@@ -131,9 +129,7 @@ def test_export(command, folder):
     assert command("export", "run0", "--out", "model.onnx")[0] == 0
     session, images = onnxruntime.InferenceSession(folder / "model.onnx"), arrays(kinds=3)[0]
     classifier = mt.load(folder / "run0")
-    np.testing.assert_allclose(
-        session.run(None, {"images": images})[0], classifier.predict_proba(images), atol=1e-4
-    )
+    np.testing.assert_allclose(session.run(None, {"images": images})[0], classifier.predict_proba(images), atol=1e-4)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == classifier.classes
     assert b"morphtransformer/" not in (folder / "model.onnx").read_bytes()
 
@@ -163,8 +159,6 @@ def test_reproduce_labels_shortened_runs_and_resumes(command, folder):
 
 def test_help_does_not_wait_for_torch():
     result = subprocess.run(
-        [sys.executable, "-X", "importtime", "-m", "morphtransformer", "--help"],
-        capture_output=True,
-        text=True,
+        [sys.executable, "-X", "importtime", "-m", "morphtransformer", "--help"], capture_output=True, text=True
     )
     assert "predict" in result.stdout and " torch" not in result.stderr and "numpy" not in result.stderr

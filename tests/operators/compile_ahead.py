@@ -13,9 +13,7 @@ from morphtransformer.kernels import gpu, library
 
 target = GPUTarget("cuda", int(sys.argv[1]), 32)
 triton.runtime.driver.set_active(
-    SimpleNamespace(
-        get_current_target=lambda: target, get_current_device=lambda: 0, get_current_stream=lambda _: 0
-    )
+    SimpleNamespace(get_current_target=lambda: target, get_current_device=lambda: 0, get_current_stream=lambda _: 0)
 )
 
 

@@ -20,10 +20,7 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork or /p
 
 def run_python(code, **environment):
     result = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)],
-        capture_output=True,
-        text=True,
-        env=os.environ | environment,
+        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, env=os.environ | environment
     )
     assert result.returncode == 0, result.stderr
     return result.stdout.split()
@@ -55,7 +52,8 @@ def test_forked_workers(worker_threads):
     expected = dilation2d(x, w)  # starts the parent's threads, which a fork does not copy
     loader = DataLoader(
         [x] * 2, None, num_workers=2, timeout=60, multiprocessing_context="fork",
-        collate_fn=lambda x: dilation2d(x, w).numpy().tobytes(), worker_init_fn=lambda _: torch.set_num_threads(worker_threads),
+        collate_fn=lambda x: dilation2d(x, w).numpy().tobytes(),
+        worker_init_fn=lambda _: torch.set_num_threads(worker_threads),
     )  # fmt: skip
     assert list(loader) == [expected.numpy().tobytes()] * 2
 

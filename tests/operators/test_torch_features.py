@@ -60,23 +60,17 @@ def test_jvp_without_requires_grad():
     assert_close(torch.func.jvp(lambda x: M.dilation2d(x, w, groups=2), (x,), (tangent,))[1], expected)
     with forward_ad.dual_level():
         assert_close(
-            forward_ad.unpack_dual(M.dilation2d(forward_ad.make_dual(x, tangent), w, groups=2)).tangent,
-            expected,
+            forward_ad.unpack_dual(M.dilation2d(forward_ad.make_dual(x, tangent), w, groups=2)).tangent, expected
         )
 
 
 @BETAS
 @pytest.mark.parametrize("mapped", [(0, None), (None, 0), (0, 0)])
 def test_vmap_and_per_sample_gradients(beta, mapped):
-    x, w = (
-        t.detach() if dim is None else torch.randn(3, *t.shape)
-        for t, dim in zip(operands(), mapped, strict=True)
-    )
+    x, w = (t.detach() if dim is None else torch.randn(3, *t.shape) for t, dim in zip(operands(), mapped, strict=True))
 
     def gradients(operation):
-        loss = torch.func.grad_and_value(
-            lambda x, w: operation(x, w, groups=2, beta=beta).square().mean(), (0, 1)
-        )
+        loss = torch.func.grad_and_value(lambda x, w: operation(x, w, groups=2, beta=beta).square().mean(), (0, 1))
         return torch.vmap(loss, mapped)(x, w)
 
     assert_close(gradients(M.dilation2d), gradients(brute_dilation))
@@ -103,18 +97,14 @@ def test_compile(beta, compiler):
     compiled = torch.compile(model, fullgraph=True, backend=compiler)
     for size in [(2, 3, 8, 9)] + [(3, 3, 11, 7)] * (compiler != "inductor"):
         x = torch.randn(size).to(memory_format=torch.channels_last)
-        found, expected = (
-            torch.autograd.grad(f(x).square().sum(), model.parameters()) for f in (compiled, model)
-        )
+        found, expected = (torch.autograd.grad(f(x).square().sum(), model.parameters()) for f in (compiled, model))
         assert_close(found, expected)
 
 
 @BETAS
 def test_export_with_dynamic_shapes(beta):
     model, x, free = network(beta), torch.randn(5, 3, 12, 7), torch.export.Dim.DYNAMIC
-    program = torch.export.export(
-        model, (torch.randn(2, 3, 8, 8),), dynamic_shapes=[{0: free, 2: free, 3: free}]
-    )
+    program = torch.export.export(model, (torch.randn(2, 3, 8, 8),), dynamic_shapes=[{0: free, 2: free, 3: free}])
     assert_close(program.module()(x), model(x))
 
 
@@ -169,6 +159,4 @@ def test_each_module_matches_its_function(name):
 )
 def test_mistakes_are_named(x, w, settings, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        M.dilation2d(
-            torch.zeros(2, 5, 5) if x is None else x, torch.zeros(2, 2, 3, 3) if w is None else w, **settings
-        )
+        M.dilation2d(torch.zeros(2, 5, 5) if x is None else x, torch.zeros(2, 2, 3, 3) if w is None else w, **settings)

@@ -30,9 +30,7 @@ def pairs(least, most):
 @st.composite
 def problems(draw):
     torch.manual_seed(draw(st.integers(0, 1000)))
-    groups, inputs, outputs = draw(
-        st.sampled_from([(1, 1, 1), (3, 1, 1), (7, 1, 1), (1, 3, 7), (2, 2, 1), (2, 1, 9)])
-    )
+    groups, inputs, outputs = draw(st.sampled_from([(1, 1, 1), (3, 1, 1), (7, 1, 1), (1, 3, 7), (2, 2, 1), (2, 1, 9)]))
     kernel, dilation, padding = (
         draw(pairs(1, 4)),
         draw(pairs(1, 3)),
@@ -42,9 +40,7 @@ def problems(draw):
         n + (0 if padding == "same" else d * (k - 1))
         for n, d, k in zip(draw(pairs(1, 19)), dilation, kernel, strict=True)
     ]
-    x = torch.randn(draw(st.integers(1, 3)), groups * inputs, *size).to(
-        memory_format=draw(st.sampled_from(LAYOUTS))
-    )
+    x = torch.randn(draw(st.integers(1, 3)), groups * inputs, *size).to(memory_format=draw(st.sampled_from(LAYOUTS)))
     w = torch.randn(groups * outputs, inputs, *kernel)
     if draw(st.booleans()):  # ties, and taps outside the element
         x, w = x.round(), w.round().masked_fill(w < -0.5, -INF)
@@ -91,6 +87,17 @@ def test_wide_and_large_shapes(backend, size, element, groups, layout):
     assert found[0].is_contiguous(memory_format=layout)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("size", [(2, 19, 7, 10), (1, 3, 151, 90)])
+@pytest.mark.parametrize(("kernel", "padding"), [((2, 2), "same"), ((2, 2), "valid"), ((3, 3), (1, 2))])
+@pytest.mark.parametrize("backend", ["numba"], indirect=True)
+def test_windows_side_by_side(size, kernel, padding, layout):
+    x, w = torch.randn(size).to(memory_format=layout).bfloat16(), torch.randn(size[1], 1, *kernel)
+    settings = {"stride": kernel, "padding": padding, "groups": size[1]}
+    y, grad_x, grad_w = with_gradients(brute_erosion, x.float(), w, **settings)
+    assert_equal(with_gradients(M.erosion2d, x, w, **settings), (y.bfloat16(), grad_x.bfloat16(), grad_w))
+
+
 @pytest.mark.parametrize("kernel", [(3, 3), (2, 5), (4, 4)])
 def test_scipy_agrees(kernel):
     x, w = torch.randn(1, 9, 13, dtype=torch.float64), torch.randn(1, 1, *kernel, dtype=torch.float64)
@@ -111,8 +118,7 @@ def test_sliced_and_expanded_tensors():
     )
     grad = torch.ones(()).expand(x.shape)
     assert_equal(
-        with_gradients(M.dilation2d, x, w, grad, groups=5),
-        with_gradients(brute_dilation, x, w, grad, groups=5),
+        with_gradients(M.dilation2d, x, w, grad, groups=5), with_gradients(brute_dilation, x, w, grad, groups=5)
     )
 
 
@@ -139,9 +145,7 @@ def test_opening_and_closing_are_ordered_and_idempotent(element, groups, dilatio
     assert_equal(M.top_hat2d(x, w, dilation, groups), x - opened)
     assert_equal(M.black_hat2d(x, w, dilation, groups), closed - x)
     settings = dict(dilation=dilation, groups=groups)
-    assert_equal(
-        M.gradient2d(x, w, **settings), brute_dilation(x, w, **settings) - brute_erosion(x, w, **settings)
-    )
+    assert_equal(M.gradient2d(x, w, **settings), brute_dilation(x, w, **settings) - brute_erosion(x, w, **settings))
 
 
 def test_erosion_then_dilation_both_learn():
@@ -158,9 +162,7 @@ def test_a_batchs_weight_gradient_is_the_sum_of_its_images():
 
 @pytest.mark.parametrize("beta", [None, 2.0])
 def test_an_empty_window_has_no_gradient(beta):
-    y, grad_x, grad_w = with_gradients(
-        M.dilation2d, torch.randn(1, 2, 4, 4), torch.full((2, 2, 3, 3), -INF), beta=beta
-    )
+    y, grad_x, grad_w = with_gradients(M.dilation2d, torch.randn(1, 2, 4, 4), torch.full((2, 2, 3, 3), -INF), beta=beta)
     assert (y == -INF).all() and (grad_x == 0).all() and (grad_w == 0).all()
 
 
@@ -186,9 +188,7 @@ def test_soft_maximum_at_extreme_scales(scale, grad_scale):
     y, *gradients = with_gradients(M.dilation2d, x, w, grad * grad_scale, beta=20)
     expected = with_gradients(brute_dilation, x.double(), w.double(), grad, beta=20)
     assert_close(y, expected[0].float(), rtol=1e-6, atol=1e-5)
-    assert_close(
-        [g / grad_scale for g in gradients], list(expected[1:]), rtol=1e-2, atol=1e-2, check_dtype=False
-    )
+    assert_close([g / grad_scale for g in gradients], list(expected[1:]), rtol=1e-2, atol=1e-2, check_dtype=False)
 
 
 @pytest.mark.parametrize("beta", [None, 3.0])

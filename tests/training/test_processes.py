@@ -17,18 +17,7 @@ from samples import arrays
 import morphtransformer as mt
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="uses process groups")
-OPTIONS = [
-    "--epochs",
-    "30",
-    "--batch-size",
-    "8",
-    "--set",
-    "widths=8,8,16",
-    "--device",
-    "cpu",
-    "--threads",
-    "1",
-]
+OPTIONS = ["--epochs", "30", "--batch-size", "8", "--set", "widths=8,8,16", "--device", "cpu", "--threads", "1"]
 
 
 @pytest.fixture
@@ -41,14 +30,13 @@ def data(tmp_path):
 def start(ranks, data, out, *options):
     """As torchrun starts its workers, but so that all of them can be killed."""
     with socket.create_server(("127.0.0.1", 0)) as free:
-        meeting = {
-            "MASTER_ADDR": "127.0.0.1",
-            "MASTER_PORT": str(free.getsockname()[1]),
-            "WORLD_SIZE": str(ranks),
-        }
+        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "WORLD_SIZE": str(ranks)}
     command = [sys.executable, "-m", "morphtransformer", "train", data, "--out", str(out), *OPTIONS, *options]
     heed_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # background jobs ignore it
-    return [subprocess.Popen(command, env=os.environ | meeting | {"RANK": str(rank)}, preexec_fn=heed_ctrl_c) for rank in range(ranks)]
+    return [
+        subprocess.Popen(command, env=os.environ | meeting | {"RANK": str(rank)}, preexec_fn=heed_ctrl_c)
+        for rank in range(ranks)
+    ]
 
 
 def epochs_done(out):
@@ -60,13 +48,9 @@ def epochs_done(out):
 @pytest.mark.parametrize(("ranks", "stop"), [(1, signal.SIGINT), (2, getattr(signal, "SIGKILL", None))])
 def test_a_stopped_run_resumes_to_the_same_weights(tmp_path, data, ranks, stop):
     broken, whole = tmp_path / "broken", tmp_path / "whole"
-    launcher = [
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "-m",
-    ] * (ranks > 1)
+    launcher = ["torch.distributed.run", "--nproc-per-node=2", "--standalone", "--local-addr=127.0.0.1", "-m"] * (
+        ranks > 1
+    )
     command = [sys.executable, "-m", *launcher, "morphtransformer", "train", data, "--out", whole, *OPTIONS]
     unbroken = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
     processes = start(ranks, data, broken)

@@ -18,9 +18,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def train(data, out, **settings):
-    return mt.train(
-        data, out, **{"epochs": 4, "architecture": SMALL, "device": "cpu", "batch_size": 8} | settings
-    )
+    return mt.train(data, out, **{"epochs": 4, "architecture": SMALL, "device": "cpu", "batch_size": 8} | settings)
 
 
 def weights(folder):
@@ -29,9 +27,7 @@ def weights(folder):
 
 def history(folder):
     with (folder / "history.csv").open() as file:
-        return [
-            {name: value for name, value in row.items() if name != "seconds"} for row in csv.DictReader(file)
-        ]
+        return [{name: value for name, value in row.items() if name != "seconds"} for row in csv.DictReader(file)]
 
 
 def stop_at(monkeypatch, step, error):
@@ -47,9 +43,7 @@ def stop_at(monkeypatch, step, error):
 
 def test_it_learns_digits_and_the_run_alone_rebuilds_it(tmp_path):
     state, threads = torch.get_rng_state(), torch.get_num_threads()
-    trained = train(
-        "digits", tmp_path, epochs=3, batch_size=64, threads=1, architecture={"widths": (16, 16, 32)}
-    )
+    trained = train("digits", tmp_path, epochs=3, batch_size=64, threads=1, architecture={"widths": (16, 16, 32)})
     assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
     loaded = mt.load(tmp_path)
     assert loaded.classes == list("0123456789") and not loaded.config.recipe["flips"]
@@ -181,14 +175,7 @@ def test_mistakes_are_refused_before_anything_is_written(tmp_path, settings, mes
 
 
 def test_times_are_read_as_people_write_them():
-    assert [parse_time(text) for text in ("90", "90s", "1.5m", "1h30m", "10 min", 2.5)] == [
-        90,
-        90,
-        90,
-        5400,
-        600,
-        2.5,
-    ]
+    assert [parse_time(text) for text in ("90", "90s", "1.5m", "1h30m", "10 min", 2.5)] == [90, 90, 90, 5400, 600, 2.5]
     for text in ("soon", "-5m", "1h30", "0s", "5ms"):
         with pytest.raises(InputError):
             parse_time(text)
@@ -201,11 +188,7 @@ def test_evaluate_knows_its_own_data_by_the_pixels(tmp_path):
     save(moved / "dog/new.png", picture(1, 99))
     assert (classifier.evaluate(moved)["count"], classifier.evaluate(moved)["trained_on"]) == (9, 0)
     save(tmp_path / "dogs/dog/a.png", picture(1, 98))
-    assert classifier.evaluate(tmp_path / "dogs")["per_class"]["dog"] == {
-        "count": 1,
-        "recall": 1,
-        "precision": 1,
-    }
+    assert classifier.evaluate(tmp_path / "dogs")["per_class"]["dog"] == {"count": 1, "recall": 1, "precision": 1}
     for split, count in (("train", 2), ("test", 3)):
         class_folders(tmp_path / "other" / split, count=count, first_seed=50)
     assert classifier.evaluate(tmp_path / "other")["count"] == 6
@@ -232,7 +215,9 @@ def test_a_backbone_is_frozen_starts_from_its_probe_and_loads_offline(tmp_path, 
 
     settings = {"backbone": "test_resnet", "architecture": None, "image_size": 32}
     with monkeypatch.context() as patch, pytest.raises(InputError, match="could not download"):
-        patch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: open("/nowhere"))
+        patch.setattr(
+            "timm.models._builder.load_pretrained", lambda *_, **__: (tmp_path / "no such weights").read_bytes()
+        )
         train(arrays(), tmp_path / "offline", **settings)
     with monkeypatch.context() as patch:
         patch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: None)  # random weights will do
@@ -243,21 +228,14 @@ def test_a_backbone_is_frozen_starts_from_its_probe_and_loads_offline(tmp_path, 
     assert trained.model.head.blocks.head.weight.abs().max() > 1e-4
     monkeypatch.setattr(timm.models._builder, "load_pretrained", None)
     assert mt.load(tmp_path / "b").evaluate(arrays())["accuracy"] == 1
-    assert (
-        train(arrays(kinds=3), tmp_path / "c", init=tmp_path / "b", architecture=None).metrics["accuracy"]
-        == 1
-    )
+    assert train(arrays(kinds=3), tmp_path / "c", init=tmp_path / "b", architecture=None).metrics["accuracy"] == 1
 
 
 @pytest.mark.parametrize(
     ("name", "damage", "message"),
     [
         ("config.json", lambda content: content[:50], "config.json is damaged"),
-        (
-            "config.json",
-            lambda content: json.dumps(json.loads(content) | {"format_version": 2}).encode(),
-            "upgrade",
-        ),
+        ("config.json", lambda content: json.dumps(json.loads(content) | {"format_version": 2}).encode(), "upgrade"),
         ("model.safetensors", lambda content: content[:-9], "model.safetensors is damaged"),
         ("model.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
     ],

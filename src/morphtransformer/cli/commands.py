@@ -20,9 +20,7 @@ Data = Annotated[
         " or digits, cifar10, cifar100, svhn, fashion-mnist or mnist.",
     ),
 ]
-Labels = Annotated[
-    str | None, Option(metavar="MAP", help="The label map of a hyperspectral cube (.mat or .npy).")
-]
+Labels = Annotated[str | None, Option(metavar="MAP", help="The label map of a hyperspectral cube (.mat or .npy).")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default a GPU if there is one.")]
 Threads = Annotated[int | None, Option(help="CPU threads. By default one a core.")]
 _FEW_PHOTOS = 5000
@@ -62,19 +60,14 @@ def train(
     data: Data,
     out: Annotated[Path, Option(metavar="RUN", help="A new folder for the run.")],
     model: Annotated[
-        str | None,
-        Option(help="morph_nano (the default), morph_tiny, morph_small, morph_paper or a timm name."),
+        str | None, Option(help="morph_nano (the default), morph_tiny, morph_small, morph_paper or a timm name.")
     ] = None,
     epochs: Annotated[int | None, Option(help="By default it suits the data.")] = None,
-    time: Annotated[
-        str | None, Option(help="Fit the whole run into this time, such as 90s, 10m or 2h.")
-    ] = None,
+    time: Annotated[str | None, Option(help="Fit the whole run into this time, such as 90s, 10m or 2h.")] = None,
     image_size: Annotated[
         int | None, Option(help="The side to stretch images to. By default it suits the data.")
     ] = None,
-    seed: Annotated[
-        int | None, Option(help="Of the split, the weights and the batches. 0 by default.")
-    ] = None,
+    seed: Annotated[int | None, Option(help="Of the split, the weights and the batches. 0 by default.")] = None,
     recipe: Annotated[str | None, Option(help="fast (the default) or paper.")] = None,
     mixer: Annotated[
         str | None, Option(help="morph (the default), identity, avgpool, maxpool, conv or attention.")
@@ -85,23 +78,16 @@ def train(
     ] = None,
     backbone: Annotated[
         str | None,
-        Option(
-            metavar="TIMM_NAME", help="Build on this frozen, pretrained network, such as resnet18.a1_in1k."
-        ),
+        Option(metavar="TIMM_NAME", help="Build on this frozen, pretrained network, such as resnet18.a1_in1k."),
     ] = None,
-    pretrained: Annotated[
-        bool, Option("--pretrained", help="Start a timm model from its published weights.")
-    ] = False,
+    pretrained: Annotated[bool, Option("--pretrained", help="Start a timm model from its published weights.")] = False,
     init: Annotated[Path | None, Option(metavar="RUN", help="Start from the weights of this run.")] = None,
     batch_size: Annotated[int | None, Option(help="Over all devices together.")] = None,
     lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
     holdout: Annotated[
-        float | None,
-        Option(help="The share to hold out: 0.2 by default, if the data has no split. 0 for none."),
+        float | None, Option(help="The share to hold out: 0.2 by default, if the data has no split. 0 for none.")
     ] = None,
-    flips: Annotated[
-        bool | None, Option(help="Mirror images in training. Off by default for your own data.")
-    ] = None,
+    flips: Annotated[bool | None, Option(help="Mirror images in training. Off by default for your own data.")] = None,
     labels: Labels = None,
     split: Annotated[str | None, Option(help="Of a scene: disjoint (the default) or random.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
@@ -126,15 +112,8 @@ def train(
     print(f"Saved in {out}; open {out / 'report.html'} to see what it learnt.")
     from_scratch = not (config.scene or {"backbone", "pretrained", "init"} & set(config.settings))
     like_photos = config.preprocessing.channels in (1, 3) and config.preprocessing.height >= 24
-    if (
-        from_scratch
-        and like_photos
-        and config.split.train_count < _FEW_PHOTOS
-        and (metrics["accuracy"] or 0) < 0.98
-    ):
-        print(
-            "With so few images, a pretrained backbone usually does far better: add --backbone resnet18.a1_in1k"
-        )
+    if from_scratch and like_photos and config.split.train_count < _FEW_PHOTOS and (metrics["accuracy"] or 0) < 0.98:
+        print("With so few images, a pretrained backbone usually does far better: add --backbone resnet18.a1_in1k")
 
 
 def evaluate(
@@ -152,18 +131,14 @@ def evaluate(
     with devices.threads(threads):
         classifier: Any = api.load(run, device)
         if labels and not classifier.config.scene:
-            raise InputError(
-                f"--labels is for hyperspectral scenes, and {run} was trained on images; drop it"
-            )
+            raise InputError(f"--labels is for hyperspectral scenes, and {run} was trained on images; drop it")
         metrics = classifier.evaluate(data, labels) if labels else classifier.evaluate(data)
     print(json.dumps(metrics) if as_json else summary(metrics))
 
 
 def predict(
     run: Run,
-    paths: Annotated[
-        list[Path], Argument(metavar="PATH...", help="Images and folders of them, or one cube.")
-    ],
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images and folders of them, or one cube.")],
     out: Annotated[
         Path | None, Option(help="A .csv file in place of standard output; for a cube, a .png or .npy.")
     ] = None,
@@ -179,15 +154,11 @@ def predict(
     with devices.threads(threads):
         classifier = api.load(run, device)
         if out:
-            _refuse_overwriting(
-                out, *paths, *(run / name for name in OWN_FILES), Path(classifier.config.data)
-            )
+            _refuse_overwriting(out, *paths, *(run / name for name in OWN_FILES), Path(classifier.config.data))
         if not classifier.config.scene:
             write_predictions(classifier, paths, out and _output(out, ".csv"))
         elif out is None or len(paths) > 1:
-            raise InputError(
-                "a run of a scene maps one cube at a time; give one, and --out MAP.png or --out MAP.npy"
-            )
+            raise InputError("a run of a scene maps one cube at a time; give one, and --out MAP.png or --out MAP.npy")
         else:
             _output(out, ".png", ".npy")
             write_class_map(classifier.predict(paths[0]), out)  # type: ignore[arg-type]
@@ -195,9 +166,7 @@ def predict(
 
 
 def explain(
-    run: Run,
-    image: Annotated[Path, Argument(metavar="IMAGE")],
-    out: Annotated[Path, Option(help="The .png to write.")],
+    run: Run, image: Annotated[Path, Argument(metavar="IMAGE")], out: Annotated[Path, Option(help="The .png to write.")]
 ) -> None:
     """Draw what drove one image's class, and what the dilations and erosions make of it."""
     _refuse_overwriting(_output(out, ".png"), image)
@@ -235,18 +204,13 @@ def compare(
 
 def reproduce(
     out: Annotated[
-        Path,
-        Option(metavar="DIR", help="For the runs and figures. The same command goes on where it stopped."),
+        Path, Option(metavar="DIR", help="For the runs and figures. The same command goes on where it stopped.")
     ],
-    time: Annotated[
-        str | None, Option(help="Shorten training and evaluation to fit this time, such as 30m.")
-    ] = None,
+    time: Annotated[str | None, Option(help="Shorten training and evaluation to fit this time, such as 30m.")] = None,
     data: Annotated[str, Option(help="cifar10 or svhn.")] = "cifar10",
     seeds: Annotated[int | None, Option(help="3 by default, or 1 with --time.")] = None,
     epochs: Annotated[int, Option(help="Without --time.")] = 50,
-    models: Annotated[
-        str | None, Option(help="Some of Morph32,Morph64,Morph128,Morph224,ViT-B/16,ResNet-18.")
-    ] = None,
+    models: Annotated[str | None, Option(help="Some of Morph32,Morph64,Morph128,Morph224,ViT-B/16,ResNet-18.")] = None,
     device: Device = None,
 ) -> None:
     """Run the paper's experiments, and draw its figures 2 to 5 beside the published numbers."""

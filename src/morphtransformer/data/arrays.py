@@ -31,15 +31,11 @@ def as_images(images: Any) -> Any:
     return channels_last(images) if images.ndim == 4 else as_array(images)[..., None]
 
 
-def labelled_images(
-    images: Any, labels: Any, origin: str = "X", names: Sequence[str] | None = None
-) -> Collection:
+def labelled_images(images: Any, labels: Any, origin: str = "X", names: Sequence[str] | None = None) -> Collection:
     values = as_array(labels).tolist() if isinstance(labels, (np.ndarray, torch.Tensor)) else list(labels)
     images = as_images(images)
     if len(images) != len(values) or not values:
-        raise InputError(
-            f"there are {len(images)} images and {len(values)} labels; give one label for each image"
-        )
+        raise InputError(f"there are {len(images)} images and {len(values)} labels; give one label for each image")
     return Collection(images, [class_name(label, names) for label in values], origin)
 
 
@@ -48,9 +44,7 @@ def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> Source:
     names = next((arrays[key].tolist() for key in ("classes", "class_names") if key in arrays), None)
 
     def find(keys: tuple[str, ...], split: str) -> np.ndarray | None:
-        spellings = (
-            name for key in keys for name in ((f"{key}_{split}", f"{split}_{key}") if split else (key,))
-        )
+        spellings = (name for key in keys for name in ((f"{key}_{split}", f"{split}_{key}") if split else (key,)))
         return next((arrays[name] for name in spellings if name in arrays), None)
 
     parts = {}
@@ -60,10 +54,7 @@ def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> Source:
             continue
         labels = labels.ravel() if labels.size in labels.shape else labels
         if images.shape == (32, 32, 3, len(labels)):  # SVHN's layout, in which 10 stands for the digit 0
-            images, labels = (
-                np.moveaxis(images, -1, 0),
-                labels if 0 in labels else np.where(labels == 10, 0, labels),
-            )
+            images, labels = (np.moveaxis(images, -1, 0), labels if 0 in labels else np.where(labels == 10, 0, labels))
         part = SPLIT_NAMES.get(split, "train")
         parts[part] = labelled_images(images, labels, f"{path}:{part}", names)
     if not parts:
@@ -79,9 +70,7 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
         if entry.file_size <= IN_MEMORY_BYTES:
             return np.lib.format.read_array(member, allow_pickle=False)
         npy = np.lib.format
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
-        )
+        read_header = npy.read_array_header_1_0 if npy.read_magic(member) == (1, 0) else npy.read_array_header_2_0
         shape, is_fortran, dtype = read_header(member)
         if dtype.hasobject:
             raise ValueError("it holds pickled objects")
@@ -94,13 +83,9 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
 def read_npz(path: Path) -> Source:
     try:
         with zipfile.ZipFile(path) as archive:
-            arrays = {
-                entry.filename.removesuffix(".npy"): _member(archive, entry) for entry in archive.infolist()
-            }
+            arrays = {entry.filename.removesuffix(".npy"): _member(archive, entry) for entry in archive.infolist()}
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
-        raise InputError(
-            f"cannot read {path} ({error}); save arrays of numbers or text with numpy.savez"
-        ) from None
+        raise InputError(f"cannot read {path} ({error}); save arrays of numbers or text with numpy.savez") from None
     return _from_named_arrays(arrays, path)
 
 
@@ -110,15 +95,11 @@ def mat_arrays(path: Path) -> dict[str, np.ndarray]:
     try:
         contents = loadmat(path)
     except NotImplementedError:
-        raise InputError(
-            f"{path} is in MATLAB's version 7.3 format; save it with -v7, or as NumPy arrays"
-        ) from None
+        raise InputError(f"{path} is in MATLAB's version 7.3 format; save it with -v7, or as NumPy arrays") from None
     except Exception as error:  # SciPy raises all kinds on damaged files
         raise InputError(f"cannot read {path} as a MATLAB file ({error})") from None
     return {
-        key: value
-        for key, value in contents.items()
-        if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+        key: value for key, value in contents.items() if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
     }
 
 
@@ -138,9 +119,7 @@ class _DatasetItems:
             torch.default_generator.manual_seed(index)
             item = self._dataset[index]
         if isinstance(item, Mapping):
-            item = [
-                next((item[key] for key in keys if key in item), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)
-            ]
+            item = [next((item[key] for key in keys if key in item), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)]
         if not isinstance(item, (tuple, list)) or len(item) < 2:
             raise InputError("a Dataset must give (image, label) pairs")
         return Labelled(item[0], class_name(item[1], self._names))

@@ -24,9 +24,7 @@ def shift_and_flip(stored: Tensor, reach: float, mirror: Tensor | None, turn: bo
         return line if flipped is None else torch.where(flipped[:, None], size - 1 - line, line)
 
     upside_down, transposed = torch.rand(2, count, device=stored.device) < 0.5
-    pixels = (
-        places(height, upside_down if turn else None)[:, :, None] * width + places(width, mirror)[:, None, :]
-    )
+    pixels = places(height, upside_down if turn else None)[:, :, None] * width + places(width, mirror)[:, None, :]
     if turn and height == width:
         pixels = torch.where(transposed[:, None, None], pixels.mT, pixels)
     pixels += torch.arange(count, device=stored.device)[:, None, None] * (height * width)
@@ -46,6 +44,4 @@ def erase_square(images: Tensor, side: float) -> Tensor:
         centres = torch.rand(len(images), 1, device=images.device) * size
         return (torch.arange(size, device=images.device) - centres).abs() < side * size / 2
 
-    return images.masked_fill(
-        inside(images.shape[2])[:, None, :, None] & inside(images.shape[3])[:, None, None, :], 0
-    )
+    return images.masked_fill(inside(images.shape[2])[:, None, :, None] & inside(images.shape[3])[:, None, None, :], 0)

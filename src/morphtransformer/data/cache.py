@@ -11,9 +11,7 @@ IN_MEMORY_BYTES = 32 << 20  # anything larger goes to a file that is mapped into
 
 
 def data_folder() -> Path:
-    return Path(
-        os.environ.get("MORPHTRANSFORMER_DATA") or platformdirs.user_cache_dir("morphtransformer")
-    ).expanduser()
+    return Path(os.environ.get("MORPHTRANSFORMER_DATA") or platformdirs.user_cache_dir("morphtransformer")).expanduser()
 
 
 def decoded_folder() -> Path:

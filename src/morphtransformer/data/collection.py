@@ -23,9 +23,7 @@ class Labelled(NamedTuple):
 class Collection:
     images: Any  # an [N, H, W, C] array, or a sequence of ImageLike or Labelled
     labels: list[str] = field(default_factory=list)
-    origin: str = (
-        "image"  # where it came from: names images that have no path, and the cache of those that do
-    )
+    origin: str = "image"  # where it came from: names images that have no path, and the cache of those that do
 
     def __len__(self) -> int:
         return len(self.images)

@@ -15,9 +15,7 @@ MAX_PIXELS = 89_000_000
 _MAX_VALUES = 4 * MAX_PIXELS  # of a file with many bands
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _TIFF = rb"II[*+]\x00|MM\x00[*+]"
-IMAGE_SIGNATURE = re.compile(
-    rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\x00{4}|RIFF.{4}WEBP|" + _TIFF, re.DOTALL
-)
+IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\x00{4}|RIFF.{4}WEBP|" + _TIFF, re.DOTALL)
 _DEEP_PNG = re.compile(rb"\x89PNG.{20}\x10", re.DOTALL)
 
 ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Tensor
@@ -31,9 +29,7 @@ class Picture(NamedTuple):
 def _check_size(height: int, width: int, bands: int = 1) -> None:
     if height * width > MAX_PIXELS or height * width * bands > _MAX_VALUES:
         size = f"{width} x {height}" + (f" x {bands}" if bands > 4 else "")
-        raise InputError(
-            f"{size} is past the limit of {MAX_PIXELS:,} pixels or {_MAX_VALUES:,} values; shrink it"
-        )
+        raise InputError(f"{size} is past the limit of {MAX_PIXELS:,} pixels or {_MAX_VALUES:,} values; shrink it")
 
 
 def _upright(pixels: np.ndarray, orientation: object) -> np.ndarray:
@@ -58,9 +54,7 @@ def _from_pillow(image: Image.Image) -> Picture:
         return Picture(_upright(np.asarray(image), orientation))
     alpha = image.has_transparency_data
     mode = ("L" if image.mode in ("1", "L", "LA", "La") else "RGB") + "A" * alpha
-    return Picture(
-        _upright(np.asarray(image if image.mode == mode else image.convert(mode)), orientation), alpha
-    )
+    return Picture(_upright(np.asarray(image if image.mode == mode else image.convert(mode)), orientation), alpha)
 
 
 def _bands_last(pixels: np.ndarray, axes: str) -> np.ndarray:
@@ -88,9 +82,7 @@ def _deep_tiff(file: BinaryIO) -> Picture | None:
         _check_size(page.imagelength, page.imagewidth, series.size // (page.imagelength * page.imagewidth))
         if page.bitspersample < 8 or page.photometric not in (kinds.MINISBLACK, kinds.MINISWHITE, kinds.RGB):
             return None
-        pixels = _upright(
-            _bands_last(series.asarray(maxworkers=1), series.axes), page.tags.valueof("Orientation")
-        )
+        pixels = _upright(_bands_last(series.asarray(maxworkers=1), series.axes), page.tags.valueof("Orientation"))
         if page.photometric == kinds.MINISWHITE and pixels.dtype.kind == "u":
             pixels = (2**page.bitspersample - 1) - pixels
         # Common writers call any fourth band alpha. Real opacity is mostly all or nothing, or even.

@@ -15,14 +15,7 @@ _IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm", ".pbm",
     ".jp2", ".avif", ".heic", ".heif", ".jxl",
 )  # fmt: skip
-_SYSTEM_NAMES = {
-    "__macosx",
-    "__pycache__",
-    "@eadir",
-    "$recycle.bin",
-    "system volume information",
-    "lost+found",
-}
+_SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 
 
 def _visible(folder: str | Path) -> tuple[list[str], list[str]]:
@@ -68,9 +61,7 @@ def _class_folders(root: str | Path) -> Collection:
         if not images:
             say(f"{folder} has no images, so it is not a class.")
     if not found.images:
-        raise InputError(
-            f"{root} has no class folders with images; put each class's images in a folder of its own"
-        )
+        raise InputError(f"{root} has no class folders with images; put each class's images in a folder of its own")
     if loose := sum(map(_is_image, files)):
         say(f"{loose} images directly in {root} have no class and are left out.")
     return found

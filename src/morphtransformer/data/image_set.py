@@ -25,26 +25,18 @@ class ImageSet:
 
     @classmethod
     def of(cls, stores: Sequence[Stored], classes: Sequence[str], preprocessing: Preprocessing) -> "ImageSet":
-        places = [
-            np.column_stack(np.broadcast_arrays(i, np.arange(len(s.digests)))) for i, s in enumerate(stores)
-        ]
+        places = [np.column_stack(np.broadcast_arrays(i, np.arange(len(s.digests)))) for i, s in enumerate(stores)]
         labels = [class_numbers(stored.labels, classes) for stored in stores]
         digests = [stored.digests for stored in stores]
         return cls(
-            tuple(stores),
-            np.concatenate(places),
-            np.concatenate(labels),
-            np.concatenate(digests),
-            preprocessing,
+            tuple(stores), np.concatenate(places), np.concatenate(labels), np.concatenate(digests), preprocessing
         )
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def subset(self, chosen: np.ndarray | slice) -> "ImageSet":
-        return replace(
-            self, places=self.places[chosen], labels=self.labels[chosen], digests=self.digests[chosen]
-        )
+        return replace(self, places=self.places[chosen], labels=self.labels[chosen], digests=self.digests[chosen])
 
     def sample(self, most: int) -> "ImageSet":
         """The same images every time, from all over the set."""

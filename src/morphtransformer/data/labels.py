@@ -34,20 +34,16 @@ def class_name(label: Any, names: Sequence[str] | None = None) -> str:
 
 def natural_order(name: str) -> tuple[list[str | int], str]:
     """Puts 2 before 10."""
-    return [
-        int(part) if i % 2 else part.casefold() for i, part in enumerate(re.split(r"(\d{1,30})", name))
-    ], name
+    return [int(part) if i % 2 else part.casefold() for i, part in enumerate(re.split(r"(\d{1,30})", name))], name
 
 
 def training_classes(labels: Iterable[str], order: Sequence[str] = ()) -> tuple[str, ...]:
     """In the data set's own `order`, if it has one."""
     present = set(labels)
-    classes = tuple(
-        dict.fromkeys([name for name in order if name in present] + sorted(present, key=natural_order))
-    )
+    classes = tuple(dict.fromkeys([name for name in order if name in present] + sorted(present, key=natural_order)))
     if len(classes) < 2:
         raise InputError(
-            f"the data has only one class, {listed(classes)}; training needs two or more, such as one folder for each class"
+            f"the data has only one class, {listed(classes)}; training needs two or more, each in its own folder"
         )
     return classes
 

@@ -63,9 +63,7 @@ def read_named(name: str) -> Source:
     for part in ("train", "test"):
         dataset = _fetch(name, part)
         names = None if name in _OF_DIGITS else dataset.classes
-        labels = (
-            dataset.labels if name == "svhn" else dataset.targets
-        )  # torchvision has turned SVHN's 10 into 0
+        labels = dataset.labels if name == "svhn" else dataset.targets  # torchvision has turned SVHN's 10 into 0
         parts[part] = labelled_images(dataset.data, labels, f"{name}:{part}", names)
         parts[part].images = np.ascontiguousarray(parts[part].images)
     return Source(parts, tuple(names or ()), flips=name not in _OF_DIGITS)

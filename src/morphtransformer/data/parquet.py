@@ -34,13 +34,11 @@ def _columns(schema: Any, path: Path) -> tuple[str, str, list[str] | None]:
     by_plain_name = {name.lower(): name for name in schema.names}
     label = next((by_plain_name[name] for name in _LABEL_COLUMNS if name in by_plain_name), None)
     image = by_plain_name.get("image") if len(images) != 1 else images[0]
-    if image not in images or label is None:
+    if image is None or image not in images or label is None:
         raise InputError(
             f"{path} has the columns {listed(schema.names)}; it needs 'image', of encoded bytes, and 'label'"
         )
-    features = (
-        json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
-    )
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     return image, label, features.get(label, {}).get("names")
 
 
@@ -90,7 +88,6 @@ def read_parquet(root: Path, shards: list[Path]) -> Source:
         by_split.setdefault(split, []).append(shard)
     several = len(by_split) > 1
     parts = {
-        split: _read_shards(files, f"{root}:{split}", several and split != "train")
-        for split, files in by_split.items()
+        split: _read_shards(files, f"{root}:{split}", several and split != "train") for split, files in by_split.items()
     }
     return Source({split: part for split, part in parts.items() if part})

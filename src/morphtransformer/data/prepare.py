@@ -57,9 +57,7 @@ def _survey(collection: Collection, size: tuple[int, int] | None, largest_side: 
     return Preprocessing(*size, channels, "uint8").widened(3 if 3 in bands else channels, deep)
 
 
-def _store_all(
-    parts: dict[str, Collection], preprocessing: Preprocessing
-) -> tuple[dict[str, Stored], Preprocessing]:
+def _store_all(parts: dict[str, Collection], preprocessing: Preprocessing) -> tuple[dict[str, Stored], Preprocessing]:
     stored = {}
     failures: list[Unreadable] = []
     for name, part in parts.items():
@@ -126,9 +124,7 @@ def training_data(
     else:
         held_out = ImageSet.of([stored[held]], classes, preprocessing)
         if copies := int(np.isin(held_out.digests, train.digests).sum()):
-            say(
-                f"{copies} of the {len(held_out):,} {held} images are also training images, which flatters the accuracy."
-            )
+            say(f"{copies} of the {len(held_out):,} {held} images are training images too, which flatters accuracy.")
     return with_statistics(TrainingData(train, held_out, classes, held, fraction, source.flips))
 
 

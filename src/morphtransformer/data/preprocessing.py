@@ -84,7 +84,7 @@ class Preprocessing:
                 )
             pixels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
         if pixels.shape[1:3] != self.shape[:2]:
-            images = torch.from_numpy(np.require(pixels, requirements="CW")).permute(0, 3, 1, 2)
+            images = torch.from_numpy(np.require(pixels, requirements=("C", "W"))).permute(0, 3, 1, 2)
             resized = functional.interpolate(images, self.shape[:2], mode="bilinear", antialias=True)
             pixels = resized.permute(0, 2, 3, 1).numpy()
         return pixels.repeat(3, axis=3) if channels < self.channels else pixels

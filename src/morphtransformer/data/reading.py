@@ -49,21 +49,15 @@ class UnreadableError(InputError):
     def __str__(self) -> str:
         if len(self.failures) == 1:
             return f"cannot read {self.failures[0]}; mend or remove it"
-        return "\n  ".join(
-            [f"cannot read {len(self.failures)} images; mend or remove them:", *map(str, self.failures)]
-        )
+        return "\n  ".join([f"cannot read {len(self.failures)} images; mend or remove them:", *map(str, self.failures)])
 
 
-def read_picture(
-    collection: Collection, index: int, least_size: tuple[int, int] | None
-) -> tuple[Picture, str | None]:
+def read_picture(collection: Collection, index: int, least_size: tuple[int, int] | None) -> tuple[Picture, str | None]:
     item = collection.images[index]
     if isinstance(collection.images, np.ndarray):
         return Picture(item), None
     return (
-        (decode(item.image, least_size), item.label)
-        if isinstance(item, Labelled)
-        else (decode(item, least_size), None)
+        (decode(item.image, least_size), item.label) if isinstance(item, Labelled) else (decode(item, least_size), None)
     )
 
 

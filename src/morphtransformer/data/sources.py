@@ -34,9 +34,7 @@ def _read_path(path: Path) -> Source:
                 return read_parquet(path, shards)
         return read_folder(path)
     if not path.exists():
-        raise InputError(
-            f"{path} is not a folder, a file or the name of a data set; the names are {', '.join(NAMES)}"
-        )
+        raise InputError(f"{path} is not a folder, a file or the name of a data set; the names are {', '.join(NAMES)}")
     if path.suffix.lower() not in _READERS:
         raise InputError(
             f"cannot learn labels from {path}; give a folder of class folders, a file of type {', '.join(_READERS)},"
@@ -48,11 +46,7 @@ def _read_path(path: Path) -> Source:
 def open_source(data: Any) -> Source:
     if isinstance(data, Source):
         source = data
-    elif (
-        isinstance(data, str)
-        and data.lower() in NAMES
-        and not (os.path.isdir(data) and any(images_under(data)))
-    ):
+    elif isinstance(data, str) and data.lower() in NAMES and not (os.path.isdir(data) and any(images_under(data))):
         source = read_named(data.lower())
     elif isinstance(data, (str, os.PathLike)):
         source = _read_path(Path(data).expanduser())
@@ -61,9 +55,7 @@ def open_source(data: Any) -> Source:
     elif hasattr(data, "__getitem__") and not isinstance(data, (np.ndarray, torch.Tensor, dict)):
         source = read_dataset(data)
     else:
-        raise InputError(
-            f"data must be a name, a path, (X, y) or a torch Dataset, not a {type(data).__name__}"
-        )
+        raise InputError(f"data must be a name, a path, (X, y) or a torch Dataset, not a {type(data).__name__}")
     if len(source.parts) == 1:  # one part alone is simply the data, whatever it is called
         return Source({"train": next(iter(source.parts.values()))}, source.class_order, source.flips)
     return source

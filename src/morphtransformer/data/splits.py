@@ -17,7 +17,7 @@ class Split:
 
 
 def stratified_holdout(labels: np.ndarray, digests: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """A mask of about `fraction` of each class. Identical images stay together, and each class keeps one to train on."""
+    """A mask of about `fraction` of each class. Copies stay together, and each class keeps one to train on."""
     _, firsts, copy_of = np.unique(digests, return_index=True, return_inverse=True)
     shuffled = np.random.default_rng(seed).permutation(len(firsts))
     held = np.zeros(len(firsts), bool)

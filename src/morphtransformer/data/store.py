@@ -52,9 +52,7 @@ def _check_array(collection: Collection, preprocessing: Preprocessing) -> None:
         raise InputError(f"{collection.origin} {error}") from None
 
 
-def _decode_into(
-    file: IO[bytes], collection: Collection, preprocessing: Preprocessing, lossless: bool
-) -> list[str]:
+def _decode_into(file: IO[bytes], collection: Collection, preprocessing: Preprocessing, lossless: bool) -> list[str]:
     """Writes the pixels, then the digests. Returns the labels that came with the images."""
     failures: list[Unreadable] = []
     digests, labels = [], []
@@ -81,9 +79,7 @@ def _files_key(paths: list[str]) -> str:
     for path in paths:
         try:
             status = os.stat(path)
-            key.update(
-                f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0".encode()
-            )
+            key.update(f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0".encode())
         except OSError:
             key.update(b"missing\0")
         key.update(os.fsencode(os.path.basename(path)))
@@ -100,13 +96,9 @@ def store(collection: Collection, preprocessing: Preprocessing, lossless: bool =
 
     def mapped(file: IO[bytes], labels: list[str]) -> Stored:
         digests = np.array(np.memmap(file, "<u8", "r", offset=size, shape=len(collection)))
-        return Stored(
-            np.memmap(file, preprocessing.dtype, "r", shape=shape), digests, labels, collection.name
-        )
+        return Stored(np.memmap(file, preprocessing.dtype, "r", shape=shape), digests, labels, collection.name)
 
-    are_files = isinstance(collection.images, list) and all(
-        isinstance(image, str) for image in collection.images
-    )
+    are_files = isinstance(collection.images, list) and all(isinstance(image, str) for image in collection.images)
     if size <= IN_MEMORY_BYTES or not are_files or not os.path.isabs(collection.origin):
         with scratch_file(size) as file:
             return mapped(file, _decode_into(file, collection, preprocessing, lossless) or collection.labels)

@@ -82,9 +82,7 @@ def _layout(text: str, table: Path) -> _Layout:
             if files and len(filled) > 2:
                 break
             header = line, cells
-    raise InputError(
-        f"{table} has no columns of paths and labels that can be told apart; name them 'path' and 'label'"
-    )
+    raise InputError(f"{table} has no columns of paths and labels that can be told apart; name them 'path' and 'label'")
 
 
 def read_table(table: Path) -> Source:

@@ -64,14 +64,8 @@ class Classifier:
         """A chunk at a time, going on past images that cannot be read."""
         keep_freed_memory()
         for chunk in read_chunks(images, self.config.preprocessing):
-            logits = (
-                self.logits(torch.from_numpy(chunk.pixels))
-                if chunk.indices
-                else torch.empty(0, len(self.classes))
-            )
-            yield Predictions(
-                [images.name(i) for i in chunk.indices], logits.softmax(1).numpy(), chunk.failures
-            )
+            logits = self.logits(torch.from_numpy(chunk.pixels)) if chunk.indices else torch.empty(0, len(self.classes))
+            yield Predictions([images.name(i) for i in chunk.indices], logits.softmax(1).numpy(), chunk.failures)
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """`[N, classes]`, for a list of paths or PIL images, or an `[N, H, W, C]` array."""
@@ -95,23 +89,16 @@ class Classifier:
             for start in bar.track(range(0, len(images), self.batch_size), description="Evaluating"):
                 chosen = slice(start, start + self.batch_size)
                 best = self.logits(images.take(chosen)).softmax(1).max(1)
-                found["confidence"][chosen], found["predicted"][chosen] = (
-                    best.values.numpy(),
-                    best.indices.numpy(),
-                )
+                found["confidence"][chosen], found["predicted"][chosen] = (best.values.numpy(), best.indices.numpy())
         return found
 
     def evaluate(self, data: Any) -> dict[str, Any]:
         """Scores the held-out part of the run's own data; of other data, the test split, or else everything."""
         config = self.config
         trained, held = run_folder.read_split(self.run, config.split)
-        images, part = evaluation_images(
-            data, config.classes, config.preprocessing, config.split, trained, held
-        )
+        images, part = evaluation_images(data, config.classes, config.preprocessing, config.split, trained, held)
         if seen := int(np.isin(images.digests, trained).sum()):
-            say(
-                f"The model was trained on {seen:,} of these {len(images):,} images, which flatters the accuracy."
-            )
+            say(f"The model was trained on {seen:,} of these {len(images):,} images, which flatters the accuracy.")
         return score(images.labels, self.verdicts(images)["predicted"], self.classes) | {
             "part": part,
             "trained_on": seen,

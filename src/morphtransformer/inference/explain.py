@@ -98,17 +98,13 @@ def _stages(classifier: Classifier, stored: Tensor) -> dict[str, list[View]]:
 
 def explain(classifier: Classifier, image: ImageLike) -> Explanation:
     if classifier.config.scene:
-        raise InputError(
-            f"explain takes a run of images, and {classifier.run} is of a scene; see its map with predict"
-        )
+        raise InputError(f"explain takes a run of images, and {classifier.run} is of a scene; see its map with predict")
     preprocessing = classifier.config.preprocessing
     try:
         pixels = preprocessing.conform(decode(image, preprocessing.shape[:2]))
     except InputError as error:
-        raise InputError(f"cannot read {image}: {error}") from None
+        raise InputError(f"cannot read {image!s}: {error}") from None
     stored = torch.tensor(pixels.copy())[None]
     confidence, number = classifier.logits(stored)[0].softmax(0).max(0)
     heat = _heat(classifier, stored, int(number)).numpy()
-    return Explanation(
-        pixels, classifier.classes[int(number)], float(confidence), heat, _stages(classifier, stored)
-    )
+    return Explanation(pixels, classifier.classes[int(number)], float(confidence), heat, _stages(classifier, stored))

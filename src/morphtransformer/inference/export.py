@@ -29,18 +29,14 @@ def _probe_images(preprocessing: Preprocessing, count: int) -> Tensor:
     blotches = functional.interpolate(
         torch.randn(count, channels, 5, 5, generator=generator), (height, width), mode="bilinear"
     )
-    values = (
-        (blotches + 0.2 * torch.randn(blotches.shape, generator=generator)).permute(0, 2, 3, 1).contiguous()
-    )
+    values = (blotches + 0.2 * torch.randn(blotches.shape, generator=generator)).permute(0, 2, 3, 1).contiguous()
     values = values * torch.tensor(preprocessing.std) + torch.tensor(preprocessing.mean)
     return (values.clamp(0, 1) * 255).to(torch.uint8) if preprocessing.dtype == "uint8" else values
 
 
 def _graph(classifier: Classifier) -> bytes:
     config = classifier.config
-    pipeline = (
-        copy.deepcopy(nn.Sequential(classifier.normalise, classifier.model, nn.Softmax(1))).cpu().eval()
-    )
+    pipeline = copy.deepcopy(nn.Sequential(classifier.normalise, classifier.model, nn.Softmax(1))).cpu().eval()
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
@@ -65,10 +61,7 @@ def _graph(classifier: Classifier) -> bytes:
         "input_shape": json.dumps(config.preprocessing.shape),
     }
     if config.scene:
-        metadata |= {
-            "resize": "none: the input is a patch of reduced bands",
-            "scene": json.dumps(config.scene),
-        }
+        metadata |= {"resize": "none: the input is a patch of reduced bands", "scene": json.dumps(config.scene)}
     elif config.preprocessing.dtype != "uint8":
         metadata["scale"] = "divide integer pixels by their type's maximum; give floats as they are"
     program.model.metadata_props.update(metadata)
@@ -77,9 +70,7 @@ def _graph(classifier: Classifier) -> bytes:
 
 def export_onnx(classifier: Classifier, path: Path) -> float:
     """Returns the largest difference between ONNX Runtime's probabilities and ours."""
-    if missing := [
-        name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)
-    ]:
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]:
         raise InputError(f"export needs more packages; run: pip install {' '.join(missing)}")
     import onnxruntime
 

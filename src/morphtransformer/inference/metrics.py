@@ -21,9 +21,7 @@ def wilson_interval(correct: int, count: int) -> tuple[float, float]:
 def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
     """Balanced accuracy is the mean recall of the classes that are present."""
     count, right = len(labels), labels == predicted
-    support, hits, chosen = (
-        np.bincount(some, minlength=len(classes)) for some in (labels, labels[right], predicted)
-    )
+    support, hits, chosen = (np.bincount(some, minlength=len(classes)) for some in (labels, labels[right], predicted))
     accuracy, chance = float(right.mean()), float(support @ chosen) / count**2
     return {
         "accuracy": accuracy,
@@ -46,9 +44,7 @@ def headline(metrics: dict[str, Any]) -> list[str]:
     if metrics["accuracy"] is None:
         return ["No images were held out, so there is no accuracy."]
     part = "" if metrics["part"] == "all" else f"{metrics['part']} "
-    if (
-        "average_accuracy" in metrics
-    ):  # neighbouring pixels are not independent draws, so there is no interval
+    if "average_accuracy" in metrics:  # neighbouring pixels are not independent draws, so there is no interval
         return [
             f"Overall accuracy {metrics['accuracy']:.2%} on {metrics['count']:,} {part}pixels",
             f"Average accuracy {metrics['average_accuracy']:.2%}, kappa {metrics['kappa'] or 0:.4f}",

@@ -76,9 +76,7 @@ def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
 def write_config(run: Path, config: RunConfig) -> None:
     fields = dataclasses.asdict(config)
     model = fields.pop("model")
-    write_json(
-        run / CONFIG, {"format_version": FORMAT_VERSION, "model": model.pop("name"), **model, **fields}
-    )
+    write_json(run / CONFIG, {"format_version": FORMAT_VERSION, "model": model.pop("name"), **model, **fields})
 
 
 def read_config(run: Path) -> RunConfig:
@@ -88,16 +86,13 @@ def read_config(run: Path) -> RunConfig:
         fields = json.loads((run / CONFIG).read_text(encoding="utf-8-sig"), object_hook=_with_tuples)
         if (version := fields.pop("format_version")) > FORMAT_VERSION:
             raise InputError(
-                f"{run} is in run format {version}, newer than this release's {FORMAT_VERSION}; upgrade morphtransformer"
+                f"{run} is in format {version}, newer than this release's {FORMAT_VERSION}; upgrade morphtransformer"
             )
         architecture = fields.pop("architecture")
         fields["model"] = ModelSpec(
             fields["model"], architecture and Architecture(**architecture), fields.pop("backbone")
         )
-        fields["preprocessing"], fields["split"] = (
-            Preprocessing(**fields["preprocessing"]),
-            Split(**fields["split"]),
-        )
+        fields["preprocessing"], fields["split"] = (Preprocessing(**fields["preprocessing"]), Split(**fields["split"]))
         return RunConfig(**fields)
 
 
@@ -111,14 +106,11 @@ def _checksum(tensors: Mapping[str, Tensor], notes: str) -> str:
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
     """On the CPU, so that a run saved on any device opens on any other."""
     plain = {
-        name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, t in tensors.items()
+        name: t.detach().to("cpu", memory_format=torch.contiguous_format, copy=True) for name, t in tensors.items()
     }
     text = json.dumps(notes)
     # One key, because safetensors writes several in a random order, and equal runs should give equal files.
-    write_atomically(
-        path, safetensors.torch.save(plain, {"morphtransformer": f"{_checksum(plain, text)} {text}"})
-    )
+    write_atomically(path, safetensors.torch.save(plain, {"morphtransformer": f"{_checksum(plain, text)} {text}"}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
@@ -151,10 +143,7 @@ def read_split(run: Path, split: Split) -> tuple[np.ndarray, np.ndarray]:
 
 def read_history(run: Path) -> list[dict[str, float | None]]:
     with reading(run / HISTORY), (run / HISTORY).open(newline="", encoding="utf-8-sig") as file:
-        return [
-            {name: float(value) if value else None for name, value in row.items()}
-            for row in csv.DictReader(file)
-        ]
+        return [{name: float(value) if value else None for name, value in row.items()} for row in csv.DictReader(file)]
 
 
 def read_metrics(run: Path) -> dict[str, Any]:

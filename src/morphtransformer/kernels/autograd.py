@@ -37,9 +37,7 @@ class _MaxPlus(Function):
         if grad is None:
             return (None,) * 5
         wanted = ctx.needs_input_grad[:2]
-        grads = _scatter(
-            torch.is_grad_enabled(), grad, *_saved(ctx), *ctx.sizes, ctx.window, ctx.beta, wanted
-        )
+        grads = _scatter(torch.is_grad_enabled(), grad, *_saved(ctx), *ctx.sizes, ctx.window, ctx.beta, wanted)
         return grads[0] if wanted[0] else None, grads[1] if wanted[1] else None, None, None, None
 
     @staticmethod
@@ -76,9 +74,7 @@ class _MaxPlusBackward(Function):
     def jvp(ctx: Any, grad: Tensor, *_: Any) -> Any:
         if ctx.beta:
             raise NotImplementedError(_SOFT_LIMIT.format("second derivative"))
-        return _scatter(
-            True, grad, *ctx.saved_tensors, None, None, *ctx.sizes, ctx.window, ctx.beta, ctx.wanted
-        )
+        return _scatter(True, grad, *ctx.saved_tensors, None, None, *ctx.sizes, ctx.window, ctx.beta, ctx.wanted)
 
 
 def _saved(ctx: Any) -> tuple[Tensor, Tensor | None, Tensor | None]:
@@ -111,9 +107,7 @@ def _entry(function: Any, op: Any) -> Any:
     def apply(recorded: bool, *inputs: Any) -> Any:
         if torch._C._are_functorch_transforms_active():
             return function.apply(*inputs)
-        return (
-            quick.apply(*inputs) if recorded or forward_ad._current_level >= 0 else function.forward(*inputs)
-        )
+        return quick.apply(*inputs) if recorded or forward_ad._current_level >= 0 else function.forward(*inputs)
 
     return apply
 

@@ -23,8 +23,7 @@ from .window import NO_WINNER, Window, compute_dtype, empty_images, is_channels_
 library = torch.library.Library("morphtransformer", "DEF")
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 library.define(
-    "max_plus(Tensor input, Tensor weight, int[] window, float beta, bool track) -> (Tensor, Tensor)",
-    tags=_TAGS,
+    "max_plus(Tensor input, Tensor weight, int[] window, float beta, bool track) -> (Tensor, Tensor)", tags=_TAGS
 )
 library.define(
     "max_plus_backward(Tensor grad, Tensor state, Tensor? input, Tensor? weight, SymInt[] input_size,"
@@ -60,9 +59,7 @@ def _forward_results(
     return empty_images(size, input, input.dtype), state
 
 
-def _forward(
-    input: Tensor, weight: Tensor, window: Sequence[int], beta: float, track: bool
-) -> tuple[Tensor, Tensor]:
+def _forward(input: Tensor, weight: Tensor, window: Sequence[int], beta: float, track: bool) -> tuple[Tensor, Tensor]:
     window = Window._make(window)
     # The kernels follow raw addresses, and this operator can be called without `functional`'s checks.
     if (weight.dtype, weight.device, weight.shape[1] * window.groups, weight.shape[0] % window.groups) != (
@@ -71,9 +68,7 @@ def _forward(
         raise ValueError("max_plus got a weight that does not suit its input; call functional.dilation2d")
     output, state = _forward_results(input, weight, window, beta, track)
     if input.numel() and output.numel():
-        backend(input.device.type).forward(
-            input, weight.contiguous(), output, state if track else None, window, beta
-        )
+        backend(input.device.type).forward(input, weight.contiguous(), output, state if track else None, window, beta)
     else:
         output.fill_(-window.sign * torch.inf)
         state.fill_(NO_WINNER)
@@ -141,9 +136,7 @@ def _fold(tensor: Tensor, mapped: int | None, count: int, into: int) -> Tensor:
 
 def _unfold(results: Sequence[Tensor], dimensions: Sequence[int | None], count: int) -> tuple[Any, Any]:
     pairs = zip(results, dimensions, strict=True)
-    return tuple(r if d is None else r.unflatten(d, (count, r.shape[d] // count)) for r, d in pairs), tuple(
-        dimensions
-    )
+    return tuple(r if d is None else r.unflatten(d, (count, r.shape[d] // count)) for r, d in pairs), tuple(dimensions)
 
 
 def _more_groups(window: Sequence[int], count: int) -> Window:
@@ -164,8 +157,7 @@ def _backward_mapped(info: Any, mapped: Any, *arguments: Any) -> Any:
     *tensors, (images, channels, *size), (outputs, *element), window, beta, wanted = arguments
     count = info.batch_size
     folded = [
-        t if t is None else _fold(t, m, count, into)
-        for t, m, into in zip(tensors, mapped, (1, 1, 1, 0), strict=False)
+        t if t is None else _fold(t, m, count, into) for t, m, into in zip(tensors, mapped, (1, 1, 1, 0), strict=False)
     ]
     sizes = (images, channels * count, *size), (outputs * count, *element)
     results = backward_op(*folded, *sizes, _more_groups(window, count), beta, wanted)

@@ -37,9 +37,7 @@ def max_plus(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tens
         best = torch.maximum(best, other)
     if beta:
         shift = torch.where(best.isfinite(), best, 0)
-        shares = (
-            torch.exp((value - (shift if per_channel else shift.unsqueeze(3))) * beta) for value in sums()
-        )
+        shares = (torch.exp((value - (shift if per_channel else shift.unsqueeze(3))) * beta) for value in sums())
         total = sum((share if per_channel else share.sum(3) for share in shares), torch.zeros_like(best))
         best = shift + total.log() / beta
     best = best if per_channel else best.flatten(1, 2)

@@ -64,9 +64,7 @@ def _maximum(input: Tensor, weight: Tensor, window: Window, winners: Tensor | No
     return best
 
 
-def _shares(
-    input: Tensor, weight: Tensor, window: Window, beta: float, best: Tensor
-) -> Iterator[tuple[_Tap, Tensor]]:
+def _shares(input: Tensor, weight: Tensor, window: Window, beta: float, best: Tensor) -> Iterator[tuple[_Tap, Tensor]]:
     """Each tap's `exp(beta * (sum - best))`, and 0 where `best` is not finite."""
     for tap, value in _sums(input, weight, window):
         yield tap, value.sub_(best[tap.writes]).mul_(beta).exp_().nan_to_num_(0.0)
@@ -79,9 +77,7 @@ def _total(input: Tensor, weight: Tensor, window: Window, beta: float, best: Ten
     return total.clamp_(min=1)
 
 
-def forward(
-    input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float
-) -> None:
+def forward(input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float) -> None:
     best = _maximum(input, weight, window, None if beta else state)
     if beta:
         best += _total(input, weight, window, beta, best).log_().div_(beta)
@@ -124,20 +120,12 @@ def hard_backward(
 
 
 def soft_backward(
-    grad: Tensor,
-    state: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    window: Window,
-    beta: float,
-    wanted: Sequence[bool],
+    grad: Tensor, state: Tensor, input: Tensor, weight: Tensor, window: Window, beta: float, wanted: Sequence[bool]
 ) -> Gradients:
     best = _maximum(input, weight, window)
     scale = _grouped(grad, window) / _total(input, weight, window, beta, best)
     scale.masked_fill_(~best.isfinite(), 0)
-    flows = (
-        (tap, share.mul_(scale[tap.writes])) for tap, share in _shares(input, weight, window, beta, best)
-    )
+    flows = ((tap, share.mul_(scale[tap.writes])) for tap, share in _shares(input, weight, window, beta, best))
     return _accumulate(flows, state, input.shape, weight.shape, window, grad.dtype)
 
 

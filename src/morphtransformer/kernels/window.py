@@ -46,12 +46,7 @@ class Window(NamedTuple):
     def output_size(self, input_size: Sequence[int], weight_size: Sequence[int]) -> tuple[int, int, int, int]:
         rows = input_size[2] + self.top + self.bottom - self.dilation_h * (weight_size[2] - 1)
         columns = input_size[3] + self.left + self.right - self.dilation_w * (weight_size[3] - 1)
-        return (
-            input_size[0],
-            weight_size[0],
-            (rows - 1) // self.stride_h + 1,
-            (columns - 1) // self.stride_w + 1,
-        )
+        return (input_size[0], weight_size[0], (rows - 1) // self.stride_h + 1, (columns - 1) // self.stride_w + 1)
 
 
 def compute_dtype(dtype: torch.dtype) -> torch.dtype:

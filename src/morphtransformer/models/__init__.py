@@ -31,25 +31,17 @@ class ModelSpec:
     architecture: Architecture | None
     backbone: str | None = None
 
-    def build(
-        self, classes: int, channels: int, size: tuple[int, int], pretrained: bool = False
-    ) -> nn.Module:
+    def build(self, classes: int, channels: int, size: tuple[int, int], pretrained: bool = False) -> nn.Module:
         if self.architecture is None:
             return from_timm.create(self.name, size, pretrained, num_classes=classes, in_chans=channels)
         if self.backbone:
-            features = from_timm.create(
-                self.backbone, size, pretrained, features_only=True, in_chans=channels
-            )
+            features = from_timm.create(self.backbone, size, pretrained, features_only=True, in_chans=channels)
             return BackboneNetwork(features, self.architecture, classes, (channels, *size))
         return MorphTransformer(self.architecture, classes, channels)
 
 
 def choose_model(
-    name: str | None,
-    size: tuple[int, int],
-    channels: int,
-    changes: dict[str, Any],
-    backbone: str | None = None,
+    name: str | None, size: tuple[int, int], channels: int, changes: dict[str, Any], backbone: str | None = None
 ) -> ModelSpec:
     if backbone:
         from_timm.check_name(backbone)

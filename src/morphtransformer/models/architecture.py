@@ -48,23 +48,11 @@ class Architecture:
 
         for name, choices in CHOICES.items():
             require(getattr(self, name) in choices, name, f"one of {', '.join(choices)}")
-        for name, least in (
-            ("widths", 4),
-            ("depths", 0),
-            ("strides", 1),
-            ("kernel_sizes", 1),
-            ("attention", 0),
-        ):
+        for name, least in (("widths", 4), ("depths", 0), ("strides", 1), ("kernel_sizes", 1), ("attention", 0)):
             values = getattr(self, name)
             require(isinstance(values, tuple) and bool(values), name, "a list")
-            require(
-                all(isinstance(v, int) and v >= least for v in values),
-                name,
-                f"whole numbers of at least {least}",
-            )
-            require(
-                name == "kernel_sizes" or len(values) == len(self.widths), name, "one for each of the widths"
-            )
+            require(all(isinstance(v, int) and v >= least for v in values), name, f"whole numbers of at least {least}")
+            require(name == "kernel_sizes" or len(values) == len(self.widths), name, "one for each of the widths")
         require(all(size % 2 for size in self.kernel_sizes), "kernel_sizes", "odd")
         for name in ("across_channels", "conv_after", "separate_mlp"):
             require(getattr(self, name) in (True, False), name, "true or false")
@@ -101,9 +89,7 @@ class Architecture:
         stages = len(self.widths)
         if halvings > stages:
             return dataclasses.replace(
-                self,
-                stem="strided",
-                stem_stride=2 ** (halvings - stages if halvings < 6 else halvings - stages - 1),
+                self, stem="strided", stem_stride=2 ** (halvings - stages if halvings < 6 else halvings - stages - 1)
             )
         strides = (1,) * (stages - halvings) + (2,) * halvings
         return dataclasses.replace(

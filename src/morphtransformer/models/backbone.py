@@ -10,9 +10,7 @@ from .architecture import Architecture
 from .mixers import convolution
 from .network import MorphTransformer
 
-HEAD = Architecture(
-    widths=(96,), depths=(2,), strides=(1,), attention=(False,), kernel_sizes=(3, 5), stem="none"
-)
+HEAD = Architecture(widths=(96,), depths=(2,), strides=(1,), attention=(False,), kernel_sizes=(3, 5), stem="none")
 _REDUCED_WIDTH = 64
 
 
@@ -25,9 +23,7 @@ class Head(nn.Module):
     probe_weight: Tensor
     probe_bias: Tensor
 
-    def __init__(
-        self, pooled: int, last_map: tuple[int, ...], architecture: Architecture, classes: int
-    ) -> None:
+    def __init__(self, pooled: int, last_map: tuple[int, ...], architecture: Architecture, classes: int) -> None:
         super().__init__()
         self.pooled, self.last_map = pooled, last_map
         self.register_buffer("probe_weight", torch.zeros(classes, pooled))
@@ -45,15 +41,11 @@ class Head(nn.Module):
 
 
 class BackboneNetwork(nn.Module):
-    def __init__(
-        self, backbone: Any, architecture: Architecture, classes: int, image: tuple[int, ...]
-    ) -> None:
+    def __init__(self, backbone: Any, architecture: Architecture, classes: int, image: tuple[int, ...]) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_(False).eval()
         maps = self._maps(torch.zeros(1, *image))
-        self.head = Head(
-            2 * sum(each.shape[3] for each in maps), tuple(maps[-1].shape[1:]), architecture, classes
-        )
+        self.head = Head(2 * sum(each.shape[3] for each in maps), tuple(maps[-1].shape[1:]), architecture, classes)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

@@ -16,14 +16,10 @@ def check_name(name: str) -> None:
     if ":" in name or not timm.is_model(name):
         close = difflib.get_close_matches(name, [*PRESETS, *timm.list_models()], 1)
         hint = f" (did you mean {close[0]}?)" if close else ""
-        raise InputError(
-            f"unknown model {name!r}{hint}; use {', '.join(PRESETS)} or the name of a timm model"
-        )
+        raise InputError(f"unknown model {name!r}{hint}; use {', '.join(PRESETS)} or the name of a timm model")
     if "." in name and name not in timm.list_pretrained():
         tags = timm.list_pretrained(name.partition(".")[0] + ".*")
-        raise InputError(
-            f"timm has no weights called {name!r}; it has {', '.join(tags) or 'none for that model'}"
-        )
+        raise InputError(f"timm has no weights called {name!r}; it has {', '.join(tags) or 'none for that model'}")
 
 
 def pretraining(name: str) -> dict[str, Any]:
@@ -34,13 +30,7 @@ def pretraining(name: str) -> dict[str, Any]:
     if published is None or not published.has_weights:
         raise InputError(f"{name} has no pretrained weights; try resnet18.a1_in1k")
     channels, height, width = published.test_input_size or published.input_size
-    return {
-        "height": height,
-        "width": width,
-        "channels": channels,
-        "mean": published.mean,
-        "std": published.std,
-    }
+    return {"height": height, "width": width, "channels": channels, "mean": published.mean, "std": published.std}
 
 
 def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any) -> nn.Module:

@@ -25,9 +25,7 @@ class Attention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         tokens = self.qkv(x).permute(0, 2, 3, 1).contiguous().flatten(1, 2)  # [N, HW, 3C]
-        query, key, value = tokens.unflatten(2, (3, self.heads, -1)).permute(
-            2, 0, 3, 1, 4
-        )  # [N, heads, HW, C / heads]
+        query, key, value = tokens.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)  # [N, heads, HW, C / heads]
         # Without matrix units a CPU attends more slowly in bfloat16 than in float32.
         precise = x.device.type == "cpu"
         with torch.autocast("cpu", enabled=False):
@@ -37,12 +35,8 @@ class Attention(nn.Module):
         return mixed.to(tokens.dtype).transpose(1, 2).flatten(2).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
 
 
-def _operation(
-    kind: type[Dilation2d | Erosion2d], width: int, size: int, architecture: Architecture
-) -> nn.Module:
-    layer = kind(
-        width, width, size, groups=1 if architecture.across_channels else width, beta=architecture.beta
-    )
+def _operation(kind: type[Dilation2d | Erosion2d], width: int, size: int, architecture: Architecture) -> nn.Module:
+    layer = kind(width, width, size, groups=1 if architecture.across_channels else width, beta=architecture.beta)
     nn.init.normal_(layer.weight, std=architecture.element_std)
     return nn.Sequential(layer, convolution(width, width, 3)) if architecture.conv_after else layer
 
@@ -77,6 +71,4 @@ class Mixer(nn.Module):
         self.branches = nn.ModuleList(branch for _, branch in branches)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat(
-            [branch(part) for branch, part in zip(self.branches, x.split(self.shares, 1), strict=True)], 1
-        )
+        return torch.cat([branch(part) for branch, part in zip(self.branches, x.split(self.shares, 1), strict=True)], 1)

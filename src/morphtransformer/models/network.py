@@ -54,9 +54,7 @@ def block(width: int, kernel_size: int, attention: bool, architecture: Architect
     mlp = convolution(width, hidden, 1), norm(hidden), nn.SiLU(), convolution(hidden, width, 1)
     attending = [Residual(norm(width), Attention(width), convolution(width, width, 1))] if attention else []
     if architecture.separate_mlp:
-        return nn.Sequential(
-            Residual(norm(width), mixer, convolution(width, width, 1)), *attending, Residual(*mlp)
-        )
+        return nn.Sequential(Residual(norm(width), mixer, convolution(width, width, 1)), *attending, Residual(*mlp))
     return nn.Sequential(*attending, Residual(mixer, *mlp))
 
 
@@ -77,9 +75,7 @@ def _stem(channels: int, architecture: Architecture) -> tuple[nn.Module, int]:
         return Whitening(channels), 8 * channels
     if architecture.stem == "none":
         return nn.Identity(), channels
-    stride = (
-        min(2, architecture.stem_stride) if architecture.stem_stride <= 4 else architecture.stem_stride // 2
-    )
+    stride = min(2, architecture.stem_stride) if architecture.stem_stride <= 4 else architecture.stem_stride // 2
     layers: list[nn.Module] = [convolution(channels, _STEM_WIDTH, 2 * stride + 1, stride)]
     if (rest := architecture.stem_stride // stride) > 1:
         layers.append(Dilation2d(_STEM_WIDTH, _STEM_WIDTH, rest, rest, groups=_STEM_WIDTH))
@@ -98,11 +94,7 @@ class MorphTransformer(nn.Module):
         kernel_sizes = (sizes[number * len(sizes) // count] for number in range(count))
         self.stages = nn.Sequential()
         stages = zip(
-            architecture.widths,
-            architecture.depths,
-            architecture.strides,
-            architecture.attention,
-            strict=True,
+            architecture.widths, architecture.depths, architecture.strides, architecture.attention, strict=True
         )
         for width, depth, stride, attention in stages:
             entry = _entry(inputs, width, stride, architecture)

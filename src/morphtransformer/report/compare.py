@@ -24,9 +24,7 @@ class Group:
 
     @property
     def name(self) -> str:
-        others = {
-            name: value for name, value in self.config.settings.items() if name not in ("model", "seed")
-        }
+        others = {name: value for name, value in self.config.settings.items() if name not in ("model", "seed")}
         return ", ".join([self.config.model.name, *(f"{name} {value}" for name, value in others.items())])
 
     def mean(self, figure: str) -> float | None:
@@ -88,8 +86,6 @@ def table(groups: Sequence[Group]) -> str:
 
 def write_comparison(groups: Sequence[Group], path: Path) -> None:
     charts = [
-        curves(groups, column, timed)
-        for column in ("held_out_accuracy", "train_loss")
-        for timed in (False, True)
+        curves(groups, column, timed) for column in ("held_out_accuracy", "train_loss") for timed in (False, True)
     ]
     write_page(path, "compare.html", title="Runs compared", groups=groups, charts=charts)

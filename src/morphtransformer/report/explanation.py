@@ -14,9 +14,7 @@ from .pictures import viewable
 def draw_explanation(explanation: Explanation, path: Path) -> None:
     stages, image = explanation.stages, viewable(explanation.pixels)
     figure = Figure(figsize=(10, 4.6 + 2.6 * len(stages)), layout="constrained")
-    top, *rows = figure.subfigures(1 + len(stages), squeeze=False, height_ratios=[4.6] + [2.6] * len(stages))[
-        :, 0
-    ]
+    top, *rows = figure.subfigures(1 + len(stages), squeeze=False, height_ratios=[4.6] + [2.6] * len(stages))[:, 0]
     plain, heated = top.subplots(1, 2)
     plain.imshow(image)
     plain.set_title(f"{explanation.label} ({explanation.confidence:.1%})", parse_math=False)
@@ -29,9 +27,7 @@ def draw_explanation(explanation: Explanation, path: Path) -> None:
         row.suptitle(f"{stage}: the channel that each operation reshapes most")
         panels = row.subplots(1, 4)
         for view, pair in zip(views, panels.reshape(2, 2), strict=False):
-            for panel, values, title in zip(
-                pair, (view.before, view.after), ("before", "after"), strict=True
-            ):
+            for panel, values, title in zip(pair, (view.before, view.after), ("before", "after"), strict=True):
                 panel.imshow(values, cmap="viridis")
                 panel.set_title(f"{title} {view.operation}", fontsize=10)
         for panel in panels:

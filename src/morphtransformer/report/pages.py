@@ -18,6 +18,4 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     )
     environment.filters["percent"] = lambda share: "n/a" if share is None else f"{share:.2%}"
     environment.filters["number"] = lambda value, digits=0: "n/a" if value is None else f"{value:,.{digits}f}"
-    write_atomically(
-        path, environment.get_template(template).render(values).encode(errors="backslashreplace")
-    )
+    write_atomically(path, environment.get_template(template).render(values).encode(errors="backslashreplace"))

@@ -22,9 +22,7 @@ class Published(NamedTuple):
 
     @property
     def accuracy(self) -> dict[int, float]:
-        return {
-            epoch: float(value) / 100 for epoch, value in zip(_EPOCHS, self.percentages.split(), strict=False)
-        }
+        return {epoch: float(value) / 100 for epoch, value in zip(_EPOCHS, self.percentages.split(), strict=False)}
 
 
 # Findley, figures 4 and 5. The paper gives ResNet-18's image size as 18, which we read as a slip.
@@ -69,41 +67,30 @@ class Result:
 
     @property
     def extent(self) -> str:
-        extent = (
-            f"{len(self.history)} x {self.train_images:,} training images, {self.test_images:,} test images"
-        )
+        extent = f"{len(self.history)} x {self.train_images:,} training images, {self.test_images:,} test images"
         return f"shortened: {extent}" if self.shortened else extent
 
 
 def _spread(values: Sequence[float]) -> str:
     if not values:
         return ""
-    return f"{statistics.mean(values):.2%}" + (
-        f" ± {100 * statistics.stdev(values):.2f}" if len(values) > 1 else ""
-    )
+    return f"{statistics.mean(values):.2%}" + (f" ± {100 * statistics.stdev(values):.2f}" if len(values) > 1 else "")
 
 
 def _charts(results: Sequence[Result], colours: dict[str, str], compared: bool) -> dict[str, list[str]]:
     def lines(column: str, dashed: bool = False) -> list[Line]:
         return [
-            Line(
-                [row["epoch"] for row in r.history],
-                [row[column] for row in r.history],
-                colours[r.name],
-                dashed,
-            )
+            Line([row["epoch"] for row in r.history], [row[column] for row in r.history], colours[r.name], dashed)
             for r in results
         ]
 
     unit = "epoch" if all(result.whole_epochs for result in results) else "epoch (shortened)"
     published = [
-        Line(list(p.accuracy), list(p.accuracy.values()), colours[name], True)
-        for name, p in PUBLISHED.items()
+        Line(list(p.accuracy), list(p.accuracy.values()), colours[name], True) for name, p in PUBLISHED.items()
     ]
     return {
         "curves": [
-            line_chart(lines(f"held_out_{f}") + lines(f"train_{f}", True), unit, f)
-            for f in ("accuracy", "loss")
+            line_chart(lines(f"held_out_{f}") + lines(f"train_{f}", True), unit, f) for f in ("accuracy", "loss")
         ],
         "comparison": [line_chart(lines("held_out_accuracy"), unit, "test accuracy, ours")]
         + [line_chart(published, "epoch", "test accuracy, published")] * compared,
@@ -123,13 +110,7 @@ def write_figures(out: Path, data: str, results: list[Result]) -> str:
 
     longest = max(len(result.history) for result in results)
     by_epoch = [
-        (
-            epoch,
-            [
-                (ours(name, epoch), PUBLISHED[name].accuracy.get(epoch) if compared else None)
-                for name in names
-            ],
-        )
+        (epoch, [(ours(name, epoch), PUBLISHED[name].accuracy.get(epoch) if compared else None) for name in names])
         for epoch in _EPOCHS
         if epoch <= max(longest, 50)
     ]

@@ -9,18 +9,7 @@ import numpy as np
 from PIL import Image
 
 # Okabe and Ito's colours, which stay apart under colour blindness, and three more.
-COLOURS = (
-    "#0072b2",
-    "#d55e00",
-    "#009e73",
-    "#cc79a7",
-    "#e69f00",
-    "#56b4e9",
-    "#000000",
-    "#882255",
-    "#999933",
-    "#777777",
-)
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#777777")
 
 
 class Line(NamedTuple):

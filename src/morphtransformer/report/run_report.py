@@ -38,10 +38,7 @@ def _confusion(labels: np.ndarray, predicted: np.ndarray, classes: list[str]) ->
     rows = []
     for number in shown:
         counts = np.bincount(predicted[labels == number], minlength=len(classes))
-        cells = [
-            (classes[other], int(counts[other]), (counts[other] / max(1, counts.sum())) ** 0.5)
-            for other in shown
-        ]
+        cells = [(classes[other], int(counts[other]), (counts[other] / max(1, counts.sum())) ** 0.5) for other in shown]
         rows.append((classes[number], cells))
     return {"rows": rows, "is_partial": len(shown) < len(classes)}
 
@@ -62,12 +59,8 @@ def _mistakes(images: ImageSet, verdicts: np.ndarray, classes: list[str]) -> lis
     ]
 
 
-def write_report(
-    classifier: Classifier, metrics: dict[str, Any], held_out: ImageSet, verdicts: np.ndarray
-) -> None:
-    layers = [
-        (name, layer) for name, layer in classifier.model.named_modules() if isinstance(layer, Morphology2d)
-    ]
+def write_report(classifier: Classifier, metrics: dict[str, Any], held_out: ImageSet, verdicts: np.ndarray) -> None:
+    layers = [(name, layer) for name, layer in classifier.model.named_modules() if isinstance(layer, Morphology2d)]
     write_page(
         classifier.run / run_folder.REPORT,
         "report.html",
@@ -80,7 +73,6 @@ def write_report(
         confusion=_confusion(held_out.labels, verdicts["predicted"], classifier.classes),
         mistakes=_mistakes(held_out, verdicts, classifier.classes),
         elements=[
-            (name, type(layer).__name__, element_sheet(layer.weight.numpy(force=True)))
-            for name, layer in layers
+            (name, type(layer).__name__, element_sheet(layer.weight.numpy(force=True))) for name, layer in layers
         ],
     )

@@ -41,16 +41,12 @@ class SceneClassifier(Classifier):
     def _tiles(self, cube: np.ndarray) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
         """Each tile's place and probabilities, which are 0 where the cube has no data."""
         reduction, side = self._reduction, self.config.preprocessing.height
-        spans = [
-            [range(size)[start : start + _TILE] for start in range(0, size, _TILE)] for size in cube.shape[:2]
-        ]
+        spans = [[range(size)[start : start + _TILE] for start in range(0, size, _TILE)] for size in cube.shape[:2]]
         with progress_bar() as bar:
             for rows, columns in bar.track(list(itertools.product(*spans)), description="Mapping"):
                 view, pitch = patch_view(cube, reduction, side, rows, columns)
                 lines = (view[row * pitch : row * pitch + len(columns)].copy() for row in range(len(rows)))
-                probabilities = np.stack(
-                    [self.logits(torch.from_numpy(line)).softmax(1).numpy() for line in lines]
-                )
+                probabilities = np.stack([self.logits(torch.from_numpy(line)).softmax(1).numpy() for line in lines])
                 place = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
                 yield place, probabilities * has_data(cube[place])[..., None]
 
@@ -77,17 +73,13 @@ class SceneClassifier(Classifier):
         cube = read_cube(data, size=None if label_map is None else label_map.shape, bands=len(reduction.mean))
         is_own = cube_digest(cube) == (self.config.scene or {}).get("cube")
         if label_map is None and not is_own:
-            raise InputError(
-                "this is not the cube that the run was trained on; give its label map with --labels"
-            )
+            raise InputError("this is not the cube that the run was trained on; give its label map with --labels")
         label_map = self._kept(LABELS) if label_map is None else label_map
         train, test = np.zeros(label_map.shape, bool), (label_map > 0) & has_data(cube)
         if is_own:  # a second map may label pixels that the first did not
             train, test = self._kept(TRAIN_MASK), test & (self._kept(TEST_MASK) | (self._kept(LABELS) == 0))
         if not test.any():
-            raise InputError(
-                "there are no labelled pixels that the run did not train on; give others with --labels"
-            )
+            raise InputError("there are no labelled pixels that the run did not train on; give others with --labels")
         (patches,) = labelled_patches(cube, label_map, [test], reduction, self.config.classes, preprocessing)
         metrics = score(patches.labels, self.verdicts(patches)["predicted"], self.classes)
         extras = {

@@ -32,13 +32,12 @@ def _array(source: Any, dimensions: int, what: str) -> np.ndarray:
             )
         if path.suffix.lower() == ".mat":
             found = {
-                name: array
-                for name, array in mat_arrays(path).items()
-                if suits(array) and variable in (None, name)
+                name: array for name, array in mat_arrays(path).items() if suits(array) and variable in (None, name)
             }
             if len(found) > 1:
                 raise InputError(
-                    f"{path} has several arrays that could be the {what}, {listed(found)}; choose one, as {path}:{min(found)}"
+                    f"{path} has several arrays that could be the {what}, {listed(found)};"
+                    f" choose one, as {path}:{min(found)}"
                 )
             if not found:
                 raise InputError(f"{source} has no array of {dimensions} dimensions to be the {what}")
@@ -47,9 +46,7 @@ def _array(source: Any, dimensions: int, what: str) -> np.ndarray:
             try:
                 array = np.load(path, mmap_mode="r", allow_pickle=False)
             except (ValueError, EOFError) as error:
-                raise InputError(
-                    f"cannot read {path} ({error}); save an array of numbers with numpy.save"
-                ) from None
+                raise InputError(f"cannot read {path} ({error}); save an array of numbers with numpy.save") from None
     array = array[..., 0] if array.ndim == 3 and dimensions == 2 and array.shape[2] == 1 else array
     if not suits(array):
         raise InputError(
@@ -68,9 +65,7 @@ def read_cube(source: Any, *, size: tuple[int, ...] | None = None, bands: int | 
         raise InputError(
             f"the cube has {cube.shape[2]} bands, but the model was trained on {bands}; give the same bands"
         )
-    raise InputError(
-        f"the cube is {list(cube.shape)} but the label map is {list(size or ())}; their sizes must match"
-    )
+    raise InputError(f"the cube is {list(cube.shape)} but the label map is {list(size or ())}; their sizes must match")
 
 
 def read_label_map(source: Any) -> np.ndarray:

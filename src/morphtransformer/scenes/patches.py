@@ -62,9 +62,7 @@ class BandReduction:
 
     def __call__(self, spectra: np.ndarray) -> np.ndarray:
         """A missing value counts as its band's mean."""
-        return (np.nan_to_num(spectra - self.mean, nan=0, posinf=0, neginf=0) @ self.projection).astype(
-            np.float32
-        )
+        return (np.nan_to_num(spectra - self.mean, nan=0, posinf=0, neginf=0) @ self.projection).astype(np.float32)
 
 
 def has_data(cube: np.ndarray) -> np.ndarray:
@@ -82,9 +80,9 @@ def patch_view(
     across = _mirrored(columns, side // 2, cube.shape[1])
     tile = np.stack([reduction(cube[row][across]) for row in _mirrored(rows, side // 2, cube.shape[0])])
     count = (len(rows) - 1) * len(across) + len(columns)
-    return as_strided(
-        tile, (count, side, side, tile.shape[2]), (tile.strides[1], *tile.strides), writeable=False
-    ), len(across)
+    return as_strided(tile, (count, side, side, tile.shape[2]), (tile.strides[1], *tile.strides), writeable=False), len(
+        across
+    )
 
 
 def labelled_patches(
@@ -96,18 +94,12 @@ def labelled_patches(
     preprocessing: Preprocessing,
 ) -> list[ImageSet]:
     """A set for each mask. A patch's digest is its place and not its values, since the cube has a digest of its own."""
-    view, pitch = patch_view(
-        cube, reduction, preprocessing.height, range(cube.shape[0]), range(cube.shape[1])
-    )
-    stored = Stored(
-        view, np.empty(0, np.uint64), [], lambda patch: "row {}, column {}".format(*divmod(patch, pitch))
-    )
+    view, pitch = patch_view(cube, reduction, preprocessing.height, range(cube.shape[0]), range(cube.shape[1]))
+    stored = Stored(view, np.empty(0, np.uint64), [], lambda patch: "row {}, column {}".format(*divmod(patch, pitch)))
     sets = []
     for mask in masks:
         rows, columns = np.nonzero(mask)
         places = np.column_stack([np.zeros_like(rows), rows * pitch + columns])
         numbers = class_numbers([str(value) for value in labels[mask]], classes)
-        sets.append(
-            ImageSet((stored,), places, numbers, np.flatnonzero(mask).astype(np.uint64), preprocessing)
-        )
+        sets.append(ImageSet((stored,), places, numbers, np.flatnonzero(mask).astype(np.uint64), preprocessing))
     return sets

@@ -24,14 +24,7 @@ from .splits import LEAST_DISTANCE, disjoint_split, random_split
 _PATCH_SIDE = 11
 _TRAINING_SHARE = 0.1
 # A patch is small, and its class is that of its centre, so the default network keeps every pixel.
-_NETWORK = {
-    "widths": (64,),
-    "depths": (3,),
-    "strides": (1,),
-    "attention": (False,),
-    "stem": "none",
-    "pool": "centre",
-}
+_NETWORK = {"widths": (64,), "depths": (3,), "strides": (1,), "attention": (False,), "stem": "none", "pool": "centre"}
 
 
 def _npy(array: np.ndarray) -> bytes:
@@ -47,9 +40,7 @@ def _masks(labels: np.ndarray, settings: Settings, side: int) -> tuple[np.ndarra
         return random_split(labels, share, seed)
     train, test = disjoint_split(labels, share, max(LEAST_DISTANCE, side // 2), seed)
     if not test.any():
-        raise InputError(
-            "the labelled fields are too small for a disjoint split; use --split random, or --holdout 0"
-        )
+        raise InputError("the labelled fields are too small for a disjoint split; use --split random, or --holdout 0")
     if untested := np.setdiff1d(labels[train], labels[test]).tolist():
         say(f"The fields of class {listed(untested)} are too small to test apart from their training pixels.")
     return train, test
@@ -85,16 +76,10 @@ def scene_problem(source: Any, label_source: Any, settings: Settings, resumed: R
         say(f"{empty:,} labelled pixels are NaN in every band, and are left out.")
     labels = labels * present
     if not labels.any():
-        raise InputError(
-            "the label map has no labelled pixels; 0 means unlabelled, so number the classes from 1"
-        )
+        raise InputError("the label map has no labelled pixels; 0 means unlabelled, so number the classes from 1")
     classes = training_classes(map(str, np.unique(labels[labels > 0])))
     train, test = _masks(labels, settings, side)
-    reduction = (
-        BandReduction.from_config(resumed.scene)
-        if resumed and resumed.scene
-        else BandReduction.fitted_to(cube)
-    )
+    reduction = BandReduction.from_config(resumed.scene) if resumed and resumed.scene else BandReduction.fitted_to(cube)
     preprocessing = Preprocessing(side, side, reduction.projection.shape[1], "float32")
     trained, tested = labelled_patches(cube, labels, [train, test], reduction, classes, preprocessing)
     data = TrainingData(trained, tested, classes, "test", None, flips=True)

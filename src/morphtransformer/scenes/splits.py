@@ -31,9 +31,7 @@ def _fields(labels: np.ndarray, value: int, generator: np.random.Generator) -> l
     return fields
 
 
-def disjoint_split(
-    labels: np.ndarray, share: float, distance: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
+def disjoint_split(labels: np.ndarray, share: float, distance: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Trains on one end of every field, and tests on the pixels more than `distance` from all of those."""
     generator = np.random.default_rng(seed)
     by_class = [_fields(labels, value, generator) for value in np.unique(labels[labels > 0])]
@@ -44,9 +42,7 @@ def disjoint_split(
     for fields in by_class:
         for pixels in fields:
             train.flat[pixels[allowed.flat[pixels]][: math.ceil(round(share * len(pixels), 9))]] = True
-        if not any(
-            train.flat[pixels].any() for pixels in fields
-        ):  # too small for both: it must still be learnt
+        if not any(train.flat[pixels].any() for pixels in fields):  # too small for both: it must still be learnt
             largest = max(fields, key=len)
             train.flat[largest[: math.ceil(share * len(largest))]] = True
     return train, (labels > 0) & ~near(train, distance)

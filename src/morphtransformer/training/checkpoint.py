@@ -22,16 +22,12 @@ class Position:
     seconds: float = 0.0  # since the run began, less the time for which it was stopped
     started: float = 0.0  # `seconds` at the first step
     epoch_started: float = 0.0
-    sums: list[float] = field(
-        default_factory=lambda: [0.0, 0.0]
-    )  # of this epoch's batches: loss and accuracy
+    sums: list[float] = field(default_factory=lambda: [0.0, 0.0])  # of this epoch's batches: loss and accuracy
     history: list[list[float | None]] = field(default_factory=list)
     finished: bool = False
 
 
-def save(
-    run: Path, model: nn.Module, optimisers: Sequence[torch.optim.Optimizer], position: Position
-) -> None:
+def save(run: Path, model: nn.Module, optimisers: Sequence[torch.optim.Optimizer], position: Position) -> None:
     """The checkpoint is whole in itself, and goes first: the other two files are only views of it."""
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     for number, optimiser in enumerate(optimisers):

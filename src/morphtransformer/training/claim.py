@@ -31,15 +31,9 @@ def check_free(run: Path, resume: bool) -> None:
             pass
     if (run / CONFIG).exists():
         if not resume:
-            raise InputError(
-                f"{run} already holds a run; choose another --out, or go on with it using --resume"
-            )
+            raise InputError(f"{run} already holds a run; choose another --out, or go on with it using --resume")
     # The config is the last of a run's first files. Without it, what lies beside our mark is a false start.
-    elif (
-        run.exists()
-        and not (run / _STARTING).exists()
-        and any(not p.name.startswith(".") for p in run.iterdir())
-    ):
+    elif run.exists() and not (run / _STARTING).exists() and any(not p.name.startswith(".") for p in run.iterdir()):
         raise InputError(f"{run} is not empty, and has no {CONFIG}; choose a new folder for --out")
 
 

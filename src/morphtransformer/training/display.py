@@ -35,16 +35,12 @@ class Display:
         self._first_look = self._first_look or (time.monotonic(), done)
         seconds, progress = time.monotonic() - self._first_look[0], done - self._first_look[1]
         return (
-            seconds / progress * (1 - done)
-            if seconds > _ESTIMATE_AFTER_SECONDS and progress > 0 and done < 1
-            else None
+            seconds / progress * (1 - done) if seconds > _ESTIMATE_AFTER_SECONDS and progress > 0 and done < 1 else None
         )
 
     def step(self, epoch: int, done: float, loss: float, accuracy: float) -> None:
         self._bar.update(
-            self._task,
-            completed=done,
-            description=f"Epoch {epoch}{self._of}  loss {loss:.3f}  accuracy {accuracy:.1%}",
+            self._task, completed=done, description=f"Epoch {epoch}{self._of}  loss {loss:.3f}  accuracy {accuracy:.1%}"
         )
         if not self._estimated and (left := self._seconds_left(done)):
             self._estimated = True

@@ -40,9 +40,7 @@ class ImageFeed:
             if first.nbytes * len(images) < _RESIDENT_SHARE * torch.cuda.mem_get_info(device)[0]:
                 self._resident = torch.empty(len(images), *first.shape[1:], dtype=first.dtype, device=device)
                 for start in range(0, len(images), _UPLOAD_IMAGES):
-                    self._resident[start : start + _UPLOAD_IMAGES] = images.take(
-                        slice(start, start + _UPLOAD_IMAGES)
-                    )
+                    self._resident[start : start + _UPLOAD_IMAGES] = images.take(slice(start, start + _UPLOAD_IMAGES))
 
     def _stored(self, chosen: np.ndarray) -> Tensor:
         if self._resident is None:
@@ -56,9 +54,7 @@ class ImageFeed:
         recipe, stored = self._recipe, self._stored(chosen)
         if recipe.shift or recipe.flips:
             # Each image alternates between its two sides, which repeats less than a coin toss does.
-            mirror = (
-                to_device(torch.from_numpy((chosen + epoch) % 2 == 1), self._device) if recipe.flips else None
-            )
+            mirror = to_device(torch.from_numpy((chosen + epoch) % 2 == 1), self._device) if recipe.flips else None
             stored = augment.shift_and_flip(stored, recipe.shift, mirror, recipe.turns)
         images = self._normalise(stored)
         if recipe.light:

@@ -48,10 +48,7 @@ def _solved_probe(head: Head, feed: FeatureFeed) -> tuple[Tensor, Tensor]:
     from sklearn.linear_model import RidgeCV
 
     chosen = np.sort(np.random.default_rng(0).permutation(len(feed.labels))[:_PROBE_IMAGES])
-    features, labels = (
-        feed.features[chosen, : head.pooled].astype(np.float64),
-        torch.from_numpy(feed.labels[chosen]),
-    )
+    features, labels = (feed.features[chosen, : head.pooled].astype(np.float64), torch.from_numpy(feed.labels[chosen]))
     deviation = features.std(0) + 0.1 * features.std(0).mean() + 1e-12
     penalties = [penalty * head.pooled for penalty in _PENALTIES]
     ridge = RidgeCV(penalties, scoring="neg_mean_squared_error", store_cv_results=True)

@@ -1,7 +1,6 @@
 """The training loop."""
 
 import math
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from time import monotonic
@@ -71,9 +70,7 @@ class Loop:
             return 0.0
         spent = position.seconds - position.started
         # Scoring an image takes less than half as long as training on one.
-        scoring = (
-            spent / (position.step * recipe.batch_size) * (self.closing_images + len(self.watched.labels)) / 2
-        )
+        scoring = spent / (position.step * recipe.batch_size) * (self.closing_images + len(self.watched.labels)) / 2
         available = recipe.seconds - position.started
         return spent / max(available - min(scoring + recipe.closing_seconds, available / 2), 1e-9)
 
@@ -112,10 +109,7 @@ class Loop:
             with self._autocast():
                 logits = self.model(self.watched.plain(chosen)).float()
             sums += torch.stack(
-                [
-                    functional.cross_entropy(logits, labels, reduction="sum"),
-                    (logits.argmax(1) == labels).sum(),
-                ]
+                [functional.cross_entropy(logits, labels, reduction="sum"), (logits.argmax(1) == labels).sum()]
             )
         self.model.train()
         loss, accuracy = np.sum(self.ranks.gathered(sums.tolist()), axis=0) / count
@@ -128,9 +122,7 @@ class Loop:
             update_bn(map(self.train.plain, chosen), self.model)
 
     def _refuse_nan(self, values: list[Tensor]) -> None:
-        if not all(
-            self.ranks.gathered(bool(torch.stack([value.isfinite().all() for value in values]).all()))
-        ):
+        if not all(self.ranks.gathered(bool(torch.stack([value.isfinite().all() for value in values]).all()))):
             raise DivergedError(
                 f"the loss turned NaN or infinite in epoch {len(self.position.history) + 1}; the run keeps its last"
                 f" good state. Train again with an --lr below {self.recipe.lr:g}"
@@ -161,17 +153,13 @@ class Loop:
                     continue
                 if ends_epoch and (position.finished or position.step < _UNSETTLED_STEPS):
                     self._settle_norms(batches)
-                self.ranks.average(
-                    [sums, *(buffer for buffer in self.model.buffers() if buffer.is_floating_point())]
-                )
+                self.ranks.average([sums, *(buffer for buffer in self.model.buffers() if buffer.is_floating_point())])
                 self._refuse_nan([sums, *self.model.state_dict().values()])
                 if ends_epoch:
                     figures = [*(sums / (batch + 1)).tolist(), *self._watch()]
                     self._refuse_nan([torch.tensor(figures[2] or 0.0)])
                     position.seconds = self.ranks.first_value(monotonic() - self.origin)
-                    position.history.append(
-                        [epoch + 1, round(position.seconds - position.epoch_started, 3), *figures]
-                    )
+                    position.history.append([epoch + 1, round(position.seconds - position.epoch_started, 3), *figures])
                     display.epoch(position.history[-1], done)
                     position.epoch_started, batches = position.seconds, self._batches(epoch + 1)
                     sums.zero_()

@@ -33,9 +33,7 @@ def _as_matrix(weight: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Momentum whose steps are orthogonalised. Unlike torch's, it takes convolutions and can use float32."""
 
-    def __init__(
-        self, parameters: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype
-    ) -> None:
+    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype) -> None:
         super().__init__(parameters, {"lr": lr, "momentum": 0.9, "weight_decay": weight_decay})
         self._dtype = dtype
 
@@ -62,12 +60,12 @@ class Muon(torch.optim.Optimizer):
 def build_optimisers(model: nn.Module, recipe: Recipe, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
     """Each group keeps its full rate as `peak_lr`, for the schedule to scale."""
     head = classifier_layer(model)
-    matrices, elements, others = [], [], []
+    matrices: list[Tensor] = []
+    elements: list[Tensor] = []
+    others: list[Tensor] = []
     for module in model.modules():
         is_dense = (
-            isinstance(module, (nn.Linear, nn.Conv2d))
-            and getattr(module, "groups", 1) == 1
-            and module is not head
+            isinstance(module, (nn.Linear, nn.Conv2d)) and getattr(module, "groups", 1) == 1 and module is not head
         )
         for name, parameter in module.named_parameters(recurse=False):
             if not parameter.requires_grad:
@@ -77,7 +75,7 @@ def build_optimisers(model: nn.Module, recipe: Recipe, dtype: torch.dtype) -> li
             else:
                 (elements if isinstance(module, Morphology2d) else others).append(parameter)
     rate = recipe.lr * (recipe.adamw_share if matrices else 1)
-    groups = [{"params": others}, {"params": elements, "lr": rate * recipe.element_lr_scale}]
+    groups: list[dict[str, Any]] = [{"params": others}, {"params": elements, "lr": rate * recipe.element_lr_scale}]
     optimisers: list[torch.optim.Optimizer] = [
         torch.optim.AdamW(
             groups, rate, (0.9, recipe.beta2), weight_decay=0 if matrices else recipe.weight_decay, fused=True

@@ -39,16 +39,12 @@ def _model_for(settings: Settings, shape: tuple[int, int, int]) -> ModelSpec:
 def image_problem(source: Any, settings: Settings, resumed: RunConfig | None) -> Problem:
     earlier = resumed or (read_config(Path(settings.init)) if settings.init else None)
     if earlier and earlier.scene:
-        raise InputError(
-            "that run is of a hyperspectral scene; resume it with --labels, or start without --init"
-        )
+        raise InputError("that run is of a hyperspectral scene; resume it with --labels, or start without --init")
     size = (settings.image_size, settings.image_size) if settings.image_size else None
     known: dict[str, Any] = {}  # what the weights that training starts from expect of their input
     if earlier:
         size, known = size or earlier.preprocessing.shape[:2], dataclasses.asdict(earlier.preprocessing)
-    elif (
-        model := _model_for(settings, (32, 32, 3))
-    ).backbone or settings.pretrained:  # checks the names early
+    elif (model := _model_for(settings, (32, 32, 3))).backbone or settings.pretrained:  # checks the names early
         known = pretraining(model.backbone or model.name)
         size = size or (known["height"], known["width"])
     data = training_data(
@@ -67,8 +63,6 @@ def image_problem(source: Any, settings: Settings, resumed: RunConfig | None) ->
                 f" {known['channels']}; train from scratch"
             )
     elif known and (resumed or preprocessing.dtype == "uint8"):  # deeper data may fill any part of its range
-        data = with_preprocessing(
-            data, dataclasses.replace(preprocessing, mean=known["mean"], std=known["std"])
-        )
+        data = with_preprocessing(data, dataclasses.replace(preprocessing, mean=known["mean"], std=known["std"]))
     model = earlier.model if earlier else _model_for(settings, preprocessing.shape)
     return Problem(data, model, choose_recipe(settings, data, model), name_of(source))

@@ -69,6 +69,11 @@ class Ranks:
             )
 
 
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
 @contextmanager
 def joined_ranks(device_name: str | torch.device | None) -> Iterator[Ranks]:
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
@@ -82,7 +87,7 @@ def joined_ranks(device_name: str | torch.device | None) -> Iterator[Ranks]:
     # The group outlives the run, because torchrun's store cannot safely start a second one.
     if not distributed.is_initialized():
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
-        atexit.register(lambda: distributed.is_initialized() and distributed.destroy_process_group())
+        atexit.register(_leave)
     host = distributed.new_group(backend="gloo", timeout=_PATIENCE)
     ranks = Ranks(device, distributed.get_rank(), distributed.get_world_size(), host)
     was_quiet, console.quiet = console.quiet, console.quiet or not ranks.is_first

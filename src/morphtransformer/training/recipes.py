@@ -23,9 +23,7 @@ class Recipe:
     epochs: int | None = 50
     seconds: float | None = None
     closing_seconds: float = 1.5  # that a timed run keeps for its report
-    warmup: float | None = (
-        None  # a share of the schedule, after which the rate falls to 0; None holds it constant
-    )
+    warmup: float | None = None  # a share of the schedule, after which the rate falls to 0; None holds it constant
     label_smoothing: float = 0.0
     mixed_precision: bool = False
     shift: float = 0.0  # as a share of the image's side
@@ -75,11 +73,7 @@ def _fast(settings: Settings, data: TrainingData, model: ModelSpec) -> Recipe:
         return replace(recipe, optimiser="adamw", lr=lr / 100, epochs=max(_LEAST_EPOCHS // 2, epochs // 4))
     if settings.init:
         recipe = replace(recipe, lr=lr / 2, epochs=max(_LEAST_EPOCHS // 2, epochs // 2))
-    is_long = (
-        settings.time >= _LONG_RUN_SECONDS
-        if settings.time
-        else (settings.epochs or epochs) >= _LONG_RUN_EPOCHS
-    )
+    is_long = settings.time >= _LONG_RUN_SECONDS if settings.time else (settings.epochs or epochs) >= _LONG_RUN_EPOCHS
     if is_long and min(height, width) >= 16:  # many passes over the same images need more variety
         recipe = replace(recipe, shift=1 / 8, light=0.2, erase=0.3)
     return recipe

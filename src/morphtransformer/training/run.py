@@ -107,12 +107,14 @@ def _fit(
     position = saved[1] if saved else Position()
     # With few training images, scoring a large held-out set after each epoch would take most of the time.
     watched = data.held_out.sample(max(_LEAST_WATCHED, len(data.train) // 2))
-    feeds: tuple[Feed, Feed]
+    feed: Feed
+    watched_feed: Feed
     if isinstance(model, BackboneNetwork):
         learner: nn.Module = model.head
-        feeds = frozen_feeds(model, data.train, watched, ranks, fit_probe=saved is None)
+        feed, watched_feed = frozen_feeds(model, data.train, watched, ranks, fit_probe=saved is None)
     else:
-        learner, feeds = model, (ImageFeed(data.train, recipe, device), ImageFeed(watched, recipe, device))
+        learner = model
+        feed, watched_feed = (ImageFeed(images, recipe, device) for images in (data.train, watched))
     mixed = recipe.mixed_precision and has_fast_bfloat16(device)
     optimisers = build_optimisers(learner, recipe, torch.bfloat16 if mixed else torch.float32)
     if saved:
@@ -132,17 +134,14 @@ def _fit(
     ranks.on_first(save if saved else start)  # after a kill, the weights and history may trail the checkpoint
     steps = (recipe.epochs or 0) * math.ceil(len(data.train) / recipe.batch_size)
     is_long = steps >= _COMPILE_FROM_STEPS or (recipe.seconds or 0) >= _COMPILE_FROM_SECONDS
-    forward = (
-        torch.compile(learner, dynamic=False)
-        if device.type == "cuda" and is_long and has_triton()
-        else learner
-    )
+    forward = torch.compile(learner, dynamic=False) if device.type == "cuda" and is_long and has_triton() else learner
     origin = monotonic() - position.seconds if position.step else began
     Loop(
         learner,
         forward,
         optimisers,
-        *feeds,
+        feed,
+        watched_feed,
         recipe,
         config.seed,
         ranks,
@@ -191,14 +190,10 @@ def run_training(
     keep_freed_memory()
     with ExitStack() as stack:
         ranks = stack.enter_context(joined_ranks(device))
-        stack.enter_context(
-            torch.random.fork_rng([ranks.device.index] if ranks.device.type == "cuda" else [])
-        )
+        stack.enter_context(torch.random.fork_rng([ranks.device.index] if ranks.device.type == "cuda" else []))
         stack.enter_context(torch.enable_grad())
         ranks.on_first(lambda: claim.check_free(run, resume))
-        resumed = ranks.on_first(
-            lambda: run_folder.read_config(run) if (run / run_folder.CONFIG).exists() else None
-        )
+        resumed = ranks.on_first(lambda: run_folder.read_config(run) if (run / run_folder.CONFIG).exists() else None)
         if resumed:
             settings = _resumed_settings(settings, resumed, run)
         elif resume:

@@ -63,9 +63,7 @@ class Settings:
         if self.lr is not None and not 0 < self.lr < math.inf:
             raise InputError(f"--lr must be a positive number, not {self.lr}")
         if self.holdout is not None and not 0 <= self.holdout < 1:
-            raise InputError(
-                f"--holdout must be a fraction from 0 to below 1, such as 0.2, not {self.holdout}"
-            )
+            raise InputError(f"--holdout must be a fraction from 0 to below 1, such as 0.2, not {self.holdout}")
         for one, other in (
             ("epochs", "time"),
             *(("init", name) for name in ("model", "mixer", "architecture", "backbone", "pretrained")),
@@ -77,9 +75,7 @@ class Settings:
     def changes(self) -> dict[str, Any]:
         """To the preset's architecture."""
         element_std = (
-            {"element_std": 1.0}
-            if self.recipe == "paper" and (self.model or DEFAULT_MODEL) in PRESETS
-            else {}
+            {"element_std": 1.0} if self.recipe == "paper" and (self.model or DEFAULT_MODEL) in PRESETS else {}
         )
         return element_std | ({"mixer": self.mixer} if self.mixer else {}) | (self.architecture or {})
 

@@ -11,9 +11,7 @@ from .settings import Settings
 def _take_over(model: nn.Module, classes: tuple[str, ...], run: str) -> None:
     """Copy another run's weights, all but those that belong to classes which it did not know."""
     _, earlier, source, _ = open_run(run, "cpu")
-    known = [
-        (new, earlier.classes.index(name)) for new, name in enumerate(classes) if name in earlier.classes
-    ]
+    known = [(new, earlier.classes.index(name)) for new, name in enumerate(classes) if name in earlier.classes]
     earlier_last = classifier_layer(source)
     for name, fresh in classifier_layer(model).named_parameters():
         rows = fresh.detach().clone()

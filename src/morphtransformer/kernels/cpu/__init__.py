@@ -23,13 +23,7 @@ def _launch_hard(
 ) -> Sequence[int]:
     winner_dtype = None if winners is None else winners.dtype
     job, lanes = hard_forward_job(
-        input.shape,
-        weight.shape,
-        window,
-        input.dtype,
-        winner_dtype,
-        is_channels_last(input),
-        torch.get_num_threads(),
+        input.shape, weight.shape, window, input.dtype, winner_dtype, is_channels_last(input), torch.get_num_threads()
     )
     return launch(
         job,
@@ -42,9 +36,7 @@ def _launch_hard(
     )
 
 
-def _spread_nan(
-    input: Tensor, weight: Tensor, output: Tensor, winners: Tensor | None, window: Window
-) -> None:
+def _spread_nan(input: Tensor, weight: Tensor, output: Tensor, winners: Tensor | None, window: Window) -> None:
     """The kernels pass over NaN pixels. A flat dilation of where they are finds the windows that hold one."""
     marked = torch.full_like(input, -math.inf).masked_fill_(input.isnan(), 0)
     reached, first = torch.empty_like(output), None if winners is None else torch.empty_like(winners)
@@ -60,54 +52,32 @@ def _is_irregular(weight: Tensor) -> bool:
     return not float(weight.max()) < math.inf
 
 
-def _soft_forward(
-    input: Tensor, weight: Tensor, output: Tensor, sums: Tensor, window: Window, beta: float
-) -> None:
+def _soft_forward(input: Tensor, weight: Tensor, output: Tensor, sums: Tensor, window: Window, beta: float) -> None:
     if exponential.forward(input, weight, output, sums, window, beta):
         return
     if _is_irregular(weight):
         return reference.forward(input, weight, output, None, window, beta)
     job, lanes = soft_job(
-        input.shape,
-        weight.shape,
-        window,
-        input.dtype,
-        beta,
-        False,
-        is_channels_last(input),
-        torch.get_num_threads(),
+        input.shape, weight.shape, window, input.dtype, beta, False, is_channels_last(input), torch.get_num_threads()
     )
     launch(job, _packed(weight, lanes), None, input, output, sums, None)
     if math.isnan(input.amax()):
         _spread_nan(input, weight, output, None, window)
 
 
-def forward(
-    input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float
-) -> None:
+def forward(input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float) -> None:
     if input.dtype == torch.float16 or (beta and input.dtype == torch.bfloat16):
         precise = torch.empty_like(output, dtype=weight.dtype)
         forward(input.to(weight.dtype), weight, precise, state, window, beta)
         output.copy_(precise)
     elif beta:
-        _soft_forward(
-            input, weight, output, torch.empty_like(output) if state is None else state, window, beta
-        )
+        _soft_forward(input, weight, output, torch.empty_like(output) if state is None else state, window, beta)
     else:
         seen = _launch_hard(input, weight, output, state, window)
         if seen[IRREGULAR_WEIGHT]:
             reference.forward(input, weight, output, state, window, beta)
         elif seen[NAN_PIXEL]:
             _spread_nan(input, weight, output, state, window)
-
-
-def _windows_overlap(weight_size: Sequence[int], window: Window) -> bool:
-    """Whether a pixel can win more than once, so that its gradient is a sum."""
-    return (
-        weight_size[0] > window.groups
-        or window.dilation_h * (weight_size[2] - 1) >= window.stride_h
-        or window.dilation_w * (weight_size[3] - 1) >= window.stride_w
-    )
 
 
 def _in_dtype(tensor: Tensor, dtype: torch.dtype) -> Tensor:
@@ -129,9 +99,8 @@ def hard_backward(
 ) -> Gradients:
     weight_size, threads, precise = tuple(weight_size), torch.get_num_threads(), compute_dtype(grad.dtype)
     dtype = precise if grad.dtype == torch.float16 else grad.dtype
-    job = gather_job(grad.shape, weight_size, window, dtype, is_channels_last(winners), threads)
-    if not job and _windows_overlap(weight_size, window):
-        dtype = precise
+    job = gather_job(tuple(input_size), weight_size, window, dtype, is_channels_last(winners), threads)
+    dtype = dtype if job else precise  # a scatter adds up in the result itself
     flows = _in_dtype(grad, dtype)
     grad_input: Tensor | None
     sums: Tensor | None
@@ -141,11 +110,7 @@ def hard_backward(
         launch(job, None, sums, flows, grad_input, winners, None)
     else:
         grad_input = with_huge_pages(empty_images(input_size, winners, dtype)).zero_() if wanted[0] else None
-        strides = (
-            flows.stride(),
-            winners.stride(),
-            (0, 0, 0, 0) if grad_input is None else grad_input.stride(),
-        )
+        strides = (flows.stride(), winners.stride(), (0, 0, 0, 0) if grad_input is None else grad_input.stride())
         job, copies, sum_dtype = scatter_job(
             grad.shape, weight_size, strides, window, dtype, winners.dtype, tuple(wanted), threads
         )
@@ -158,13 +123,7 @@ def hard_backward(
 
 
 def soft_backward(
-    grad: Tensor,
-    state: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    window: Window,
-    beta: float,
-    wanted: Sequence[bool],
+    grad: Tensor, state: Tensor, input: Tensor, weight: Tensor, window: Window, beta: float, wanted: Sequence[bool]
 ) -> Gradients:
     flows, pixels = _in_dtype(grad, weight.dtype), _in_dtype(input, weight.dtype)
     found = exponential.backward(flows, state, pixels, weight, window, beta, wanted)

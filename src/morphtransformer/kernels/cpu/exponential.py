@@ -81,13 +81,7 @@ def forward(input: Tensor, weight: Tensor, output: Tensor, sums: Tensor, window:
 
 
 def backward(
-    grad: Tensor,
-    sums: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    window: Window,
-    beta: float,
-    wanted: Sequence[bool],
+    grad: Tensor, sums: Tensor, input: Tensor, weight: Tensor, window: Window, beta: float, wanted: Sequence[bool]
 ) -> Gradients | None:
     """The gradients through the trusted sums; None if this route cannot give them."""
     largest = max(float(grad.amax()), -float(grad.amin()))

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from ..window import NO_WINNER
-from .inner_loops import block_maximum, collect_tile
+from .inner_loops import block_maximum, route_tile
 from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, NEXT_TASK, NEXT_THREAD, compiled, number_types
 from .plan import TILING, Lanes
 from .simd import pointer, record_at, shifted, take_ticket
 from .tiles import (
+    IN,
+    OUT,
     add_to_weight,
     fill,
     holds_nan,
@@ -25,11 +27,7 @@ from .tiles import (
 @compiled
 def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int, columns: int) -> Any:
     """A task is a run of (image, tile, slab, part of the slab's blocks)."""
-    (stored, real), integer, track = (
-        number_types(dtype),
-        np.dtype(winner_dtype or "int16").type,
-        bool(winner_dtype),
-    )
+    (stored, real), integer, track = (number_types(dtype), np.dtype(winner_dtype or "int16").type, bool(winner_dtype))
     itemsize = np.dtype(real).itemsize
 
     def kernel(address: int) -> None:
@@ -57,7 +55,7 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
                 if tile != bordered:
                     fill(pixels, plan.input_length, real(-np.inf))
                     bordered = tile
-                if move_input(plan, call.input, stored, pixels, where, sign, False):
+                if move_input(plan, call.input, stored, pixels, where, sign, IN):
                     counters[NAN_PIXEL] = 1
                 tile, upcoming = unit_after(plan, unit, tile, where)
                 for number in range(first_block, end_block):
@@ -72,20 +70,21 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
                              shifted(weight_rows, block * rows), best, winners, shifted(places, vector),
                              plan.output_channel_step),
                         )  # fmt: skip
-                    move_output(plan, call.output, stored, best, where, block, sign, True)
+                    move_output(plan, call.output, stored, best, where, block, sign, OUT)
                     if track:
-                        move_output(plan, call.state, integer, winners, where, block, integer(1), True)
+                        move_output(plan, call.state, integer, winners, where, block, integer(1), OUT)
                 where = upcoming
 
     return kernel
 
 
 @compiled
-def gather_kernel(dtype: str, taps: int) -> Any:
-    """The backward pass of a small per-channel window: each pixel collects from the outputs it won.
+def gather_kernel(dtype: str, taps: int, pooling: bool) -> Any:
+    """The backward pass of a small per-channel window, in float32 and without a scatter.
 
-    It follows the tiling of the mirrored window, whose input is the outputs' gradient.
-    A task is a fixed range of units, so that every sum has a fixed order. It works in float32.
+    At a stride of 1 each pixel collects from the outputs that it won, following the tiling of the mirrored window.
+    With `pooling` the windows lie side by side, so each hands its gradient out, following the forward tiling.
+    A task is a fixed range of units, so that every sum has a fixed order.
     """
     stored, _ = number_types(dtype)
 
@@ -93,8 +92,9 @@ def gather_kernel(dtype: str, taps: int) -> Any:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         plan = record_at(call.plan, TILING)
         scratch = call.scratch + take_ticket(counters, NEXT_THREAD) * plan.scratch_bytes
-        grads = pointer(scratch, np.float32)
-        collected = shifted(grads, plan.input_length)
+        tile_in = pointer(scratch, np.float32)
+        tile_out = shifted(tile_in, plan.input_length)
+        grads, result = (tile_out, tile_in) if pooling else (tile_in, tile_out)
         winners = pointer(scratch + (plan.input_length + plan.output_length) * 4, np.int8)
         positions, masks = pointer(plan.positions, np.int64), pointer(plan.lane_masks, np.int64)
         tap_offsets, one = pointer(plan.tap_offsets, np.int64), np.float32(1)
@@ -110,14 +110,19 @@ def gather_kernel(dtype: str, taps: int) -> Any:
                 if tile != bordered:
                     fill(winners, plan.input_length, np.int8(NO_WINNER))
                     bordered = tile
-                move_input(plan, call.input, stored, grads, where, one, False)
-                move_input(plan, call.state, np.int8, winners, where, np.int8(1), False)
-                flows = collect_tile(
-                    taps, (grads, winners, positions, masks, plan.vectors, tap_offsets, collected)
-                )
-                move_output(plan, call.output, stored, collected, where, where[1], one, True)
+                if pooling:
+                    move_output(plan, call.input, stored, grads, where, where[1], one, IN)
+                    move_output(plan, call.state, np.int8, winners, where, where[1], np.int8(1), IN)
+                else:
+                    move_input(plan, call.input, stored, grads, where, one, IN)
+                    move_input(plan, call.state, np.int8, winners, where, np.int8(1), IN)
+                flows = route_tile(taps, pooling, (grads, winners, positions, masks, plan.vectors, tap_offsets, result))
+                if pooling:
+                    move_input(plan, call.output, stored, result, where, one, OUT)
+                else:
+                    move_output(plan, call.output, stored, result, where, where[1], one, OUT)
                 for tap in range(taps):
-                    add_to_weight(plan, sums, where[1], tap, flows[tap], collected)
+                    add_to_weight(plan, sums, where[1], tap, flows[tap], result)
                 tile, where = unit_after(plan, unit, tile, where)
 
     return kernel

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic
 
-from .simd import I64, VECTOR_BYTES, broadcast, call_llvm, emits, opaque, vector_at, vector_of
+from .simd import I64, VECTOR_BYTES, broadcast, call_llvm, emits, masked_store, opaque, vector_at, vector_of
 
 # Zen 5 adds and takes maxima on the same two ports. `x * 1 + w` is exact, and runs on the other two.
 _ADD_BY_MULTIPLYING = (config.CPU_NAME or binding.get_host_cpu_name()) == "znver5"
@@ -61,9 +61,7 @@ def block_maximum(typer: Any, height: Any, width: Any, lanes_over: Any, tracked:
             offset, tap = entry(tap_offsets, loop.index), builder.load(counter)
             seen = [fetch(corner, offset, pixel_vectors) for corner in corners]
             for row, element in enumerate(elements):
-                height = fetch(
-                    element, builder.mul(loop.index, I64(lanes if weight_vectors else 1)), weight_vectors
-                )
+                height = fetch(element, builder.mul(loop.index, I64(lanes if weight_vectors else 1)), weight_vectors)
                 for column, pixel in enumerate(seen):
                     value, so_far = add(pixel, height), builder.load(maxima[row, column])
                     better = builder.fcmp_ordered(">", value, so_far)
@@ -84,36 +82,34 @@ def block_maximum(typer: Any, height: Any, width: Any, lanes_over: Any, tracked:
 
 
 @intrinsic(prefer_literal=True)
-def collect_tile(typer: Any, tap_count: Any, arguments: Any) -> Any:
-    """Each pixel sums the gradients of the outputs that it won. Returns what flowed through each tap.
+def route_tile(typer: Any, tap_count: Any, is_pooling: Any, arguments: Any) -> Any:
+    """Sends a tile's gradients to the pixels that won them. Returns what flowed through each tap."""
+    taps, pooling, vector = tap_count.literal_value, is_pooling.literal_value, vector_of(arguments[0].dtype)
 
-    The window is the mirrored one, so its offsets run from the last tap to the first.
-    """
-    taps, vector = tap_count.literal_value, vector_of(arguments[0].dtype)
-
-    def emit(builder: Any, result: Any, _: Any, packed: Any) -> Any:
-        grads, winners, positions, masks, vectors, tap_offsets, collected = cgutils.unpack_tuple(
-            builder, packed
-        )
-        floats, numbers = result.element, ir.VectorType(winners.type.pointee, vector.lanes)
-        offsets = [builder.load(builder.gep(tap_offsets, [I64(taps - 1 - tap)])) for tap in range(taps)]
+    def emit(builder: Any, result_type: Any, *values: Any) -> Any:
+        grads, winners, positions, masks, vectors, tap_offsets, result = cgutils.unpack_tuple(builder, values[-1])
+        floats, numbers = result_type.element, ir.VectorType(winners.type.pointee, vector.lanes)
+        order = range(taps) if pooling else reversed(range(taps))  # a mirrored window starts at the last tap
+        offsets = [builder.load(builder.gep(tap_offsets, [I64(tap)])) for tap in order]
         flows = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(taps)]
         with cgutils.for_range(builder, vectors) as loop:
             position, bits = (builder.load(builder.gep(table, [loop.index])) for table in (positions, masks))
-            mask = builder.bitcast(
-                builder.trunc(bits, ir.IntType(vector.lanes)), ir.VectorType(ir.IntType(1), vector.lanes)
-            )
-            total = floats(None)
+            bits = builder.trunc(bits, ir.IntType(vector.lanes))
+            mask, total = builder.bitcast(bits, ir.VectorType(ir.IntType(1), vector.lanes)), floats(None)
             for tap, (offset, flow) in enumerate(zip(offsets, flows, strict=True)):
                 place = builder.add(position, offset)
-                winner = builder.load(vector_at(builder, winners, place, numbers), align=1)
+                source = position if pooling else place
+                winner = builder.load(vector_at(builder, winners, source, numbers), align=1)
                 won = builder.and_(mask, builder.icmp_signed("==", winner, numbers([tap] * vector.lanes)))
-                grad = builder.select(
-                    won, builder.load(vector_at(builder, grads, place, floats), align=1), floats(None)
-                )
-                total = builder.fadd(total, grad)
+                grad = builder.load(vector_at(builder, grads, source, floats), align=1)
+                grad = builder.select(won, grad, floats(None))
                 builder.store(builder.fadd(builder.load(flow), grad), flow)
-            builder.store(total, vector_at(builder, collected, position, floats), align=1)
+                if pooling:
+                    masked_store(builder, grad, vector_at(builder, result, place, floats), mask)
+                else:
+                    total = builder.fadd(total, grad)
+            if not pooling:
+                builder.store(total, vector_at(builder, result, position, floats), align=1)
         return cgutils.pack_array(builder, [builder.load(flow) for flow in flows])
 
-    return emits(types.UniTuple(vector, taps), (tap_count, arguments), emit)
+    return emits(types.UniTuple(vector, taps), (tap_count, is_pooling, arguments), emit)

@@ -113,36 +113,25 @@ def scatter_job(
 
 @functools.lru_cache(maxsize=512)
 def gather_job(
-    output_size: Sizes,
-    weight_size: Sizes,
-    window: Window,
-    dtype: torch.dtype,
-    channels_last: bool,
-    threads: int,
+    input_size: Sizes, weight_size: Sizes, window: Window, dtype: torch.dtype, channels_last: bool, threads: int
 ) -> Job | None:
     """None unless gathering, whose cost grows with the window, is quicker than scattering."""
     channels, group_inputs, kernel_h, kernel_w = weight_size
+    if group_inputs > 1 or channels > window.groups or dtype == torch.float64 or kernel_h * kernel_w > 9:
+        return None
+    output_size, strides = window.output_size(input_size, weight_size), (window.stride_h, window.stride_w)
     down, across = window.dilation_h * (kernel_h - 1), window.dilation_w * (kernel_w - 1)
     sides = down - window.top, down - window.bottom, across - window.left, across - window.right
-    per_channel = group_inputs == 1 and channels == window.groups and dtype != torch.float64
-    if not (
-        per_channel
-        and kernel_h * kernel_w <= 9
-        and window.stride_h == window.stride_w == 1
-        and min(sides) >= 0
-    ):
+    covers = output_size[2] * kernel_h >= input_size[2] + window.top
+    covers &= output_size[3] * kernel_w >= input_size[3] + window.left
+    pooling = covers and strides == (kernel_h, kernel_w) == (down + 1, across + 1)
+    if pooling:
+        plan = tiling(input_size, weight_size, window, 4, channels_last, 0.0)
+    elif strides == (1, 1) and min(sides) >= 0:
+        mirrored = Window(1, 1, *sides, window.dilation_h, window.dilation_w, channels, 1)
+        plan = tiling(output_size, weight_size, mirrored, 4, channels_last, 0.0)
+    else:
         return None
-    mirrored = Window(1, 1, *sides, window.dilation_h, window.dilation_w, channels, 1)
-    plan = tiling(output_size, weight_size, mirrored, 4, channels_last, 0.0)
-    threads = min(
-        _worthwhile(threads, output_size, _WORK_PER_SCATTER), output_size[0] * plan.tiles * plan.slabs
-    )
-    return Job(
-        gather_kernel(_name(dtype), kernel_h * kernel_w),
-        plan.record,
-        threads,
-        output_size[0],
-        threads,
-        1,
-        plan.scratch_bytes,
-    )
+    threads = min(_worthwhile(threads, output_size, _WORK_PER_SCATTER), output_size[0] * plan.tiles * plan.slabs)
+    kernel = gather_kernel(_name(dtype), kernel_h * kernel_w, pooling)
+    return Job(kernel, plan.record, threads, output_size[0], threads, 1, plan.scratch_bytes)

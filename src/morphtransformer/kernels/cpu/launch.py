@@ -31,25 +31,18 @@ CALL = np.dtype(
     + [(name, IMAGES) for name in ("input", "output", "state", "grad_input")]
 )
 _pack_call = struct.Struct(f"64x{CALL.itemsize // 8 - 8}q").pack
-_NO_IMAGES = (0,) * len(IMAGES)
+_NO_IMAGES = (0,) * (IMAGES.itemsize // 8)
 _KEPT_SCRATCH_BYTES = 1 << 20
 _HUGE_TENSOR_BYTES = 4 << 20
 
 # Numba's cache notices a change only in the kernel's own file, but its key covers the kernel's name.
-_SOURCES = hashlib.sha256(
-    b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))
-).hexdigest()
+_SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()
 _compiling = threading.Lock()
 _this_thread = threading.local()
 _first_process = os.getpid()
 
 helper = functools.partial(
-    numba.njit,
-    error_model="numpy",
-    forceinline=True,
-    no_cpython_wrapper=True,
-    no_cfunc_wrapper=True,
-    _nrt=False,
+    numba.njit, error_model="numpy", forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True, _nrt=False
 )
 
 
@@ -120,9 +113,7 @@ def _scratch(size: int) -> Tensor:
     return _this_thread.scratch
 
 
-def launch(
-    job: Job, weight: Tensor | None, weight_sums: Tensor | None, *images: Tensor | None
-) -> Sequence[int]:
+def launch(job: Job, weight: Tensor | None, weight_sums: Tensor | None, *images: Tensor | None) -> Sequence[int]:
     """Run a job on `CALL`'s tensors, to its end. Returns the counters."""
     kernel, plan, threads, count, runs, parts, scratch_bytes = job
     threads = min(threads, runs * parts)

@@ -108,9 +108,7 @@ def _vector_starts(height: int, width: int, pitch: int, pixels_per_vector: int) 
     return np.array(starts)
 
 
-def _choose_lanes(
-    inputs: int, outputs: int, pixels: int, lanes: int, channels_last: bool, soft: bool
-) -> Lanes:
+def _choose_lanes(inputs: int, outputs: int, pixels: int, lanes: int, channels_last: bool, soft: bool) -> Lanes:
     if channels_last and inputs == outputs == 1:
         return "channels"
     fills_lanes = outputs >= 0.7 * _round_up(outputs, lanes)

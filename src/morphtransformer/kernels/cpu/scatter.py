@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from .launch import CALL, NEXT_TASK, compiled, helper, number_types
+from .launch import CALL, NEXT_TASK, compiled, helper
 from .scatter_plan import SCATTER
-from .simd import advanced, pointer, read, record_at, shifted, take_ticket, write
+from .simd import advanced, pointer, record_at, shifted, take_ticket
 from .tiles import share_of
 
 
@@ -19,14 +19,9 @@ def _read_four(start: Any, step: int) -> Any:
 
 
 @helper
-def _add(target: Any, place: int, grads: Any) -> None:
-    write(target, place, read(target, place) + read(grads, 0))
-
-
-@helper
 def _add_four(target: Any, step: int, places: Any, grads: Any, grad_step: int) -> Any:
     for i in range(4):
-        _add(target, places[i], grads)
+        target[places[i]] += grads[0]
         target, grads = advanced(target, step), advanced(grads, grad_step)
     return target, grads
 
@@ -58,12 +53,8 @@ def _add_line(
         winners, count = following, count - 8
     for _ in range(count):
         if winners[0] >= 0:
-            _add(target, winners[0] if offsets is None else offsets[winners[0]], grads)
-        target, grads, winners = (
-            advanced(target, step),
-            advanced(grads, steps[0]),
-            advanced(winners, steps[1]),
-        )
+            target[winners[0] if offsets is None else offsets[winners[0]]] += grads[0]
+        target, grads, winners = (advanced(target, step), advanced(grads, steps[0]), advanced(winners, steps[1]))
 
 
 @helper
@@ -74,7 +65,7 @@ def _four(start: Any, step: int) -> Any:
 @compiled
 def scatter_kernel(dtype: str, winner_dtype: str, sum_dtype: str, to_input: bool, to_weight: bool) -> Any:
     """A task is a fixed range of images and of groups, so that every sum has a fixed order."""
-    real, integer, summed = (number_types(name)[0] for name in (dtype, winner_dtype, sum_dtype))
+    real, integer, summed = (np.dtype(name).type for name in (dtype, winner_dtype, sum_dtype))
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
@@ -89,25 +80,13 @@ def scatter_kernel(dtype: str, winner_dtype: str, sum_dtype: str, to_input: bool
             half, part = (part % 2, part // 2) if plan.halves else (-1, part)
             # Rows of (count, grad, winners, input, weight): where the task starts, then four loops' steps.
             table = shifted(pointer(plan.loops, np.int64), 25 * part)
-            start, a, b = (
-                _four(shifted(table, 1), 1),
-                _four(shifted(table, 6), 1),
-                _four(shifted(table, 11), 1),
-            )
-            c, d, counts = (
-                _four(shifted(table, 16), 1),
-                _four(shifted(table, 21), 1),
-                _four(shifted(table, 5), 5),
-            )
+            start, a, b = (_four(shifted(table, 1), 1), _four(shifted(table, 6), 1), _four(shifted(table, 11), 1))
+            c, d, counts = (_four(shifted(table, 16), 1), _four(shifted(table, 21), 1), _four(shifted(table, 5), 5))
             first_image, end_image = share_of(call.images, run, call.tasks // call.parts)
             for image in range(first_image, end_image):
                 all_grads = shifted(pointer(call.output.address, real), start[0] + image * call.output.image)
-                all_winners = shifted(
-                    pointer(call.state.address, integer), start[1] + image * call.state.image
-                )
-                all_pixels = shifted(
-                    pointer(call.grad_input.address, real), start[2] + image * call.grad_input.image
-                )
+                all_winners = shifted(pointer(call.state.address, integer), start[1] + image * call.state.image)
+                all_pixels = shifted(pointer(call.grad_input.address, real), start[2] + image * call.grad_input.image)
                 all_sums = shifted(pointer(call.weight_sums, summed), start[3] + run * plan.run_step)
                 for i in range(counts[0]):
                     for j in range(counts[1]):

@@ -58,9 +58,7 @@ def scatter_plan(
     return Record(
         SCATTER,
         loops=np.array(table),
-        tap_offsets=channel * pixels[1]
-        + row * window.dilation_h * pixels[2]
-        + column * window.dilation_w * pixels[3],
+        tap_offsets=channel * pixels[1] + row * window.dilation_h * pixels[2] + column * window.dilation_w * pixels[3],
         halves=halves,
         run_step=copies * math.prod(weight_size),
         copy_step=math.prod(weight_size) if copies > 1 else 0,

@@ -76,9 +76,7 @@ def emits(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> 
 
 def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
     empty = ir.VectorType(scalar.type, lanes)(ir.Undefined)
-    return builder.shuffle_vector(
-        builder.insert_element(empty, scalar, I32(0)), empty, ir.VectorType(I32, lanes)(None)
-    )
+    return builder.shuffle_vector(builder.insert_element(empty, scalar, I32(0)), empty, ir.VectorType(I32, lanes)(None))
 
 
 def vector_at(builder: Any, pointer: Any, offset: Any, vector: Any) -> Any:
@@ -88,15 +86,17 @@ def vector_at(builder: Any, pointer: Any, offset: Any, vector: Any) -> Any:
 def call_llvm(builder: Any, name: str, vector: Any, result: Any, *arguments: Any) -> Any:
     element = {"float": "f32", "double": "f64"}.get(str(vector.element), str(vector.element))
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    function = cgutils.get_or_insert_function(
-        builder.module, signature, name.format(f"v{vector.count}{element}")
-    )
+    function = cgutils.get_or_insert_function(builder.module, signature, name.format(f"v{vector.count}{element}"))
     return builder.call(function, arguments)
 
 
 def opaque(builder: Any, value: Any) -> Any:
     """The same value, but the optimiser cannot see where it came from."""
     return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
+
+
+def masked_store(builder: Any, vector: Any, target: Any, mask: Any) -> None:
+    call_llvm(builder, "llvm.masked.store.{}.p0", vector.type, ir.VoidType(), vector, target, I32(1), mask)
 
 
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
@@ -152,9 +152,7 @@ def take_ticket(typer: Any, counters: Any, which: Any) -> Any:
 @intrinsic
 def lane_count(typer: Any, start: Any) -> Any:
     """Hidden from the optimiser, which would unroll loops that mostly run once or twice."""
-    return emits(
-        types.int64, (start,), lambda builder, *_: opaque(builder, I64(vector_of(start.dtype).lanes))
-    )
+    return emits(types.int64, (start,), lambda builder, *_: opaque(builder, I64(vector_of(start.dtype).lanes)))
 
 
 @intrinsic
@@ -202,12 +200,7 @@ def load_first(typer: Any, start: Any, offset: Any, count: Any) -> Any:
 
     def emit(builder: Any, vector: Any, at: Any, by: Any, lanes: Any) -> Any:
         kind = _shaped(vector, at.type.pointee)
-        arguments = (
-            vector_at(builder, at, by, kind),
-            I32(1),
-            _first_lanes(builder, lanes, kind.count),
-            kind(None),
-        )
+        arguments = (vector_at(builder, at, by, kind), I32(1), _first_lanes(builder, lanes, kind.count), kind(None))
         return _widened(builder, call_llvm(builder, "llvm.masked.load.{}.p0", kind, kind, *arguments), start)
 
     return emits(vector_of(start.dtype), (start, types.int64, types.int64), emit)
@@ -217,13 +210,8 @@ def load_first(typer: Any, start: Any, offset: Any, count: Any) -> Any:
 def store_first(typer: Any, start: Any, offset: Any, value: Any, count: Any) -> Any:
     def emit(builder: Any, _: Any, at: Any, by: Any, vector: Any, lanes: Any) -> None:
         stored = _narrowed(builder, vector, start)
-        target, mask = (
-            vector_at(builder, at, by, stored.type),
-            _first_lanes(builder, lanes, stored.type.count),
-        )
-        call_llvm(
-            builder, "llvm.masked.store.{}.p0", stored.type, ir.VoidType(), stored, target, I32(1), mask
-        )
+        target, mask = (vector_at(builder, at, by, stored.type), _first_lanes(builder, lanes, stored.type.count))
+        masked_store(builder, stored, target, mask)
 
     return emits(types.void, (start, types.int64, value, types.int64), emit)
 
@@ -294,9 +282,7 @@ def log(typer: Any, values: Any) -> Any:
 @intrinsic
 def exp_of_nonpositive(typer: Any, power: Any) -> Any:
     """`exp`, by a polynomial after halving. Gives 0 for NaN and for what could not change a sum of 1."""
-    bits, mantissa, degree, lowest = (
-        (32, 23, 6, -40.0) if power.dtype.bitwidth == 32 else (64, 52, 12, -300.0)
-    )
+    bits, mantissa, degree, lowest = (32, 23, 6, -40.0) if power.dtype.bitwidth == 32 else (64, 52, 12, -300.0)
 
     def emit(builder: Any, vector: Any, x: Any) -> Any:
         def every(value: float) -> Any:

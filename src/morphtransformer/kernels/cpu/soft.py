@@ -22,7 +22,7 @@ from .simd import (
     store_first,
     take_ticket,
 )
-from .tiles import add_to_weight, fill, move_input, move_output, share_of, tile_corner
+from .tiles import ADD_OUT, IN, OUT, add_to_weight, fill, move_input, move_output, share_of, tile_corner
 
 
 @helper
@@ -31,9 +31,7 @@ def _height(element: Any, tap: int, per_lane: bool) -> Any:
 
 
 @helper
-def _best_and_total(
-    plan: Any, corner: Any, element: Any, per_lane: bool, beta: Any, lowest: Any, zero: Any
-) -> Any:
+def _best_and_total(plan: Any, corner: Any, element: Any, per_lane: bool, beta: Any, lowest: Any, zero: Any) -> Any:
     tap_offsets = pointer(plan.tap_offsets, np.int64)
     best, total = lowest, zero
     for tap in range(plan.taps):
@@ -112,7 +110,7 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                     where, loaded = (unit // plan.tiles, slab, top, left), False
                     for block in range(slab * plan.blocks_per_slab, (slab + 1) * plan.blocks_per_slab):
                         fill(marks, plan.output_length, real(0))
-                        move_output(plan, call.state, real, marks, where, block, real(1), False)
+                        move_output(plan, call.state, real, marks, where, block, real(1), IN)
                         count = 0
                         for vector in range(plan.vectors):
                             busy[count] = positions[vector]
@@ -120,18 +118,11 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                         if count == 0:
                             continue
                         if not loaded:
-                            move_input(plan, call.input, real, pixels, where, sign, False)
+                            move_input(plan, call.input, real, pixels, where, sign, IN)
                             fill(grad_pixels, plan.input_length if backward else 0, real(0))
                             loaded = True
                         move_output(
-                            plan,
-                            call.output,
-                            real,
-                            outputs,
-                            where,
-                            block,
-                            real(1) if backward else sign,
-                            False,
+                            plan, call.output, real, outputs, where, block, real(1) if backward else sign, False
                         )
                         element = shifted(pointer(call.weight, real), weight_rows[block])
                         for i in range(count):
@@ -151,8 +142,8 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                             buffers = pixels, grad_pixels, bests, outputs, marks
                             _flow_back(plan, buffers, busy, count, element, per_lane, sums, block, beta, zero)
                         else:
-                            move_output(plan, call.output, real, outputs, where, block, sign, True)
+                            move_output(plan, call.output, real, outputs, where, block, sign, OUT)
                     if backward and loaded:
-                        move_input(plan, call.grad_input, real, grad_pixels, where, real(1), True)
+                        move_input(plan, call.grad_input, real, grad_pixels, where, real(1), ADD_OUT)
 
     return kernel

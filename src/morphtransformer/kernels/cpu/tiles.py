@@ -23,6 +23,7 @@ from .simd import (
 )
 
 Steps = tuple[int, int, int]  # between channels, rows and columns
+IN, OUT, ADD_OUT = range(3)  # into a buffer, out of it, or added onto the tensor
 
 
 @helper
@@ -116,10 +117,8 @@ def address_of(images: Any, kind: Any, image: int, channel: int, row: int, colum
 
 
 @helper
-def move_input(
-    plan: Any, images: Any, kind: Any, buffer: Any, where: Any, scale: Any, add_back: bool
-) -> bool:
-    """Copy the pixels that a tile reads into `buffer`, or add `buffer` back onto them. True on a NaN."""
+def move_input(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, scale: Any, way: int) -> bool:
+    """Move the pixels that a tile reads between the tensor and `buffer`. True if it brought in a NaN."""
     image, slab, top, left = where
     channel = slab * plan.slab_channels
     channels = min(plan.slab_channels, plan.input_channels - channel)
@@ -135,32 +134,27 @@ def move_input(
             if rows > 0 and columns > 0:
                 near = shifted(buffer, y * inside[1] + x * inside[2])
                 far = address_of(images, kind, image, channel, row, column)
-                if add_back:
-                    _copy_box(far, outside, near, inside, (channels, rows, columns), scale, add_back)
+                if way != IN:
+                    _copy_box(far, outside, near, inside, (channels, rows, columns), scale, way == ADD_OUT)
                 else:
-                    nan |= _copy_box(near, inside, far, outside, (channels, rows, columns), scale, add_back)
+                    nan |= _copy_box(near, inside, far, outside, (channels, rows, columns), scale, False)
     return nan
 
 
 @helper
-def move_output(
-    plan: Any, images: Any, kind: Any, buffer: Any, where: Any, block: int, scale: Any, outward: bool
-) -> None:
-    """Copy a block's outputs for one tile from `buffer` to the tensor, or the other way."""
+def move_output(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, block: int, scale: Any, way: int) -> None:
+    """Move a block's outputs for one tile between the tensor and `buffer`."""
     image, _, top, left = where
     blocks = pointer(plan.blocks, np.int64)
     far = address_of(images, kind, image, blocks[2 * block], top, left)
     outside = (images.channel, images.row, images.column)
     inside = (plan.output_channel_step, plan.pitch * plan.output_pixel_step, plan.output_pixel_step)
-    rows, columns = (
-        min(plan.tile_height, plan.output_height - top),
-        min(plan.tile_width, plan.output_width - left),
-    )
+    rows, columns = (min(plan.tile_height, plan.output_height - top), min(plan.tile_width, plan.output_width - left))
     shape = (blocks[2 * block + 1], rows, columns)
-    if outward:
-        _copy_box(far, outside, buffer, inside, shape, scale, not outward)
+    if way == OUT:
+        _copy_box(far, outside, buffer, inside, shape, scale, False)
     else:
-        _copy_box(buffer, inside, far, outside, shape, scale, outward)
+        _copy_box(buffer, inside, far, outside, shape, scale, False)
 
 
 @helper

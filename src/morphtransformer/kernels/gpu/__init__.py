@@ -37,14 +37,7 @@ class _Problem(NamedTuple):
         window, (outputs, inputs, kernel_h, kernel_w) = self.window, self.weight_size
         images, _, height, width = window.output_size(self.input_size, self.weight_size)
         sizes = images, *self.input_size[2:], height, width, inputs, outputs // window.groups, window.groups
-        steps = (
-            window.stride_h,
-            window.stride_w,
-            window.top,
-            window.left,
-            window.dilation_h,
-            window.dilation_w,
-        )
+        steps = (window.stride_h, window.stride_w, window.top, window.left, window.dilation_h, window.dilation_w)
         present = [tensor for tensor in tensors if tensor is not None]
         extent = max(max(t.numel(), t.untyped_storage().nbytes() // t.itemsize) for t in present)
         strides = [(0, 0, 0, 0) if tensor is None else tensor.stride() for tensor in strided]
@@ -62,16 +55,10 @@ class _Problem(NamedTuple):
         # Neighbouring threads should touch neighbouring memory.
         width = min(next_power_of_2(span), 32 if shared or self.channels_last else 1, max(1, size // 4))
         shape = {"PIXELS": size // width, "CHANNELS": width, "SHARED": shared}
-        return (
-            cdiv(images.numel() // channels, size // width),
-            cdiv(span, width) * (groups if shared else 1),
-            shape,
-        )
+        return (cdiv(images.numel() // channels, size // width), cdiv(span, width) * (groups if shared else 1), shape)
 
 
-def forward(
-    input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float
-) -> None:
+def forward(input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float) -> None:
     problem = _Problem(input.shape, weight.shape, window, is_channels_last(input))
     pixel_blocks, channel_blocks, shape = problem.blocks(output)
     tensors = input, weight, output, state, weight.new_full((1,), beta) if beta else None
@@ -86,9 +73,7 @@ def _copies(weight_size: Sequence[int], wanted: int) -> int:
     return max(1, min(wanted, (1 << 22) // math.prod(weight_size)))
 
 
-def _gather(
-    problem: _Problem, sources: Sequence[Any], dtype: torch.dtype, wanted: Sequence[bool]
-) -> Gradients:
+def _gather(problem: _Problem, sources: Sequence[Any], dtype: torch.dtype, wanted: Sequence[bool]) -> Gradients:
     grad, state, input, _, betas = sources
     grad_input = grad_weight = None
     if wanted[0]:
@@ -102,9 +87,7 @@ def _gather(
         pixel_blocks, channel_blocks, shape = problem.blocks(grad, 4 * _BLOCK // _TAP_BLOCK)
         programs = channel_blocks * cdiv(math.prod(problem.weight_size[1:]), _TAP_BLOCK)
         blocks_per_run = cdiv(pixel_blocks, _copies(problem.weight_size, cdiv(_PROGRAMS, programs)))
-        sums = grad.new_empty(
-            (cdiv(pixel_blocks, blocks_per_run), *problem.weight_size), dtype=compute_dtype(dtype)
-        )
+        sums = grad.new_empty((cdiv(pixel_blocks, blocks_per_run), *problem.weight_size), dtype=compute_dtype(dtype))
         problem.launch(
             triton_kernels.gather_weight_gradient, (*sources, sums), (grad, state, input), (programs, len(sums)),
             channel_blocks, blocks_per_run, SOFT=betas is not None, TAPS=_TAP_BLOCK, **shape,
@@ -136,13 +119,7 @@ def hard_backward(
 
 
 def soft_backward(
-    grad: Tensor,
-    state: Tensor,
-    input: Tensor,
-    weight: Tensor,
-    window: Window,
-    beta: float,
-    wanted: Sequence[bool],
+    grad: Tensor, state: Tensor, input: Tensor, weight: Tensor, window: Window, beta: float, wanted: Sequence[bool]
 ) -> Gradients:
     best = torch.empty_like(state)
     forward(input, weight, best, None, window, 0.0)

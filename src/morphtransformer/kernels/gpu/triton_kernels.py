@@ -64,9 +64,7 @@ def forward(
 ):  # fmt: skip
     """`state` gets the winners or, if `SOFT`, the sum of each window's shares."""
     block = tl.program_id(0)
-    image, row, column, is_pixel = _pixels(
-        block // channel_blocks, sizes[0], sizes[3], sizes[4], PIXELS, LONG
-    )
+    image, row, column, is_pixel = _pixels(block // channel_blocks, sizes[0], sizes[3], sizes[4], PIXELS, LONG)
     group, member, is_channel = _channels(block % channel_blocks, sizes[6], sizes[7], CHANNELS, SHARED, LONG)
     channel = group * sizes[6] + member
     element = weight + channel * sizes[5] * (KH * KW)
@@ -112,16 +110,12 @@ def gather_input_gradient(
     `state` holds the winners or, if `SOFT`, the windows' maxima; `grad` is then already divided by their sums.
     """
     block = tl.program_id(0)
-    image, row, column, is_pixel = _pixels(
-        block // channel_blocks, sizes[0], sizes[1], sizes[2], PIXELS, LONG
-    )
+    image, row, column, is_pixel = _pixels(block // channel_blocks, sizes[0], sizes[1], sizes[2], PIXELS, LONG)
     group, member, is_channel = _channels(block % channel_blocks, sizes[5], sizes[7], CHANNELS, SHARED, LONG)
     channel = group * sizes[5] + member
     total = tl.zeros((PIXELS, CHANNELS), tl.float64 if result.dtype.element_ty == tl.float64 else tl.float32)
     if SOFT:
-        pixel = tl.load(
-            input + _offset(input_strides, image, channel, row, column), is_pixel & is_channel, other=0.0
-        )
+        pixel = tl.load(input + _offset(input_strides, image, channel, row, column), is_pixel & is_channel, other=0.0)
     for target in range(sizes[6]):
         out = group * sizes[6] + target
         for down in range(KH):
@@ -132,9 +126,7 @@ def gather_input_gradient(
                 x = run // window[1]
                 is_window = is_pixel & (rise >= 0) & (run >= 0) & (y < sizes[3]) & (x < sizes[4])
                 is_window = is_window & (y * window[0] == rise) & (x * window[1] == run) & (group < sizes[7])
-                flow = tl.load(grad + _offset(grad_strides, image, out, y, x), is_window, other=0.0).to(
-                    total.dtype
-                )
+                flow = tl.load(grad + _offset(grad_strides, image, out, y, x), is_window, other=0.0).to(total.dtype)
                 kept = tl.load(state + _offset(state_strides, image, out, y, x), is_window, other=-1)
                 tap = (member * KH + down) * KW + across
                 if SOFT:
@@ -164,9 +156,7 @@ def gather_weight_gradient(
     if SOFT:
         height = tl.load(weight + channel[:, :, None] * taps + tap, is_weight, other=0.0)
     for step in range(blocks_per_run):
-        image, row, column, is_pixel = _pixels(
-            run * blocks_per_run + step, sizes[0], sizes[3], sizes[4], PIXELS, LONG
-        )
+        image, row, column, is_pixel = _pixels(run * blocks_per_run + step, sizes[0], sizes[3], sizes[4], PIXELS, LONG)
         is_output = is_pixel & is_channel
         flow = tl.load(grad + _offset(grad_strides, image, channel, row, column), is_output, other=0.0)
         kept = tl.load(state + _offset(state_strides, image, channel, row, column), is_output, other=-1)
@@ -174,12 +164,8 @@ def gather_weight_gradient(
         if SOFT:
             y = row[:, :, None] * window[0] - window[2] + tap // KW % KH * window[4]
             x = column[:, :, None] * window[1] - window[3] + tap % KW * window[5]
-            inside = (
-                is_pixel[:, :, None] & (tap < taps) & (y >= 0) & (y < sizes[1]) & (x >= 0) & (x < sizes[2])
-            )
-            place = _offset(
-                input_strides, image[:, :, None], group[:, :, None] * sizes[5] + tap // (KH * KW), y, x
-            )
+            inside = is_pixel[:, :, None] & (tap < taps) & (y >= 0) & (y < sizes[1]) & (x >= 0) & (x < sizes[2])
+            place = _offset(input_strides, image[:, :, None], group[:, :, None] * sizes[5] + tap // (KH * KW), y, x)
             pixel = tl.load(input + place, inside & (group[:, :, None] < sizes[7]), other=0.0)
             share = _share(_sum(pixel, height, inside, SIGN), SIGN * kept, tl.load(betas))
             total += tl.where(share > 0, share * flow, 0.0)
@@ -197,14 +183,10 @@ def scatter_gradients(
 ):  # fmt: skip
     """One atomic addition an output, however large the window. Its order varies from run to run."""
     block = tl.program_id(0)
-    image, row, column, is_pixel = _pixels(
-        block // channel_blocks, sizes[0], sizes[3], sizes[4], PIXELS, LONG
-    )
+    image, row, column, is_pixel = _pixels(block // channel_blocks, sizes[0], sizes[3], sizes[4], PIXELS, LONG)
     group, member, is_channel = _channels(block % channel_blocks, sizes[6], sizes[7], CHANNELS, SHARED, LONG)
     channel = group * sizes[6] + member
-    tap = tl.load(
-        winners + _offset(state_strides, image, channel, row, column), is_pixel & is_channel, other=-1
-    )
+    tap = tl.load(winners + _offset(state_strides, image, channel, row, column), is_pixel & is_channel, other=-1)
     tap = tap.to(tl.int32)
     flow = tl.load(grad + _offset(grad_strides, image, channel, row, column), tap >= 0, other=0.0)
     if TO_INPUT:
