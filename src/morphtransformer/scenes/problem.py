@@ -23,8 +23,13 @@ from .splits import LEAST_DISTANCE, disjoint_split, random_split
 
 _PATCH_SIDE = 11
 _TRAINING_SHARE = 0.1
-# A patch is small, and its class is that of its centre, so the default network keeps every pixel.
-_NETWORK = {"widths": (64,), "depths": (3,), "strides": (1,), "attention": (False,), "stem": "none", "pool": "centre"}
+# A patch is small, and its class is that of its centre, so the default networks keep every pixel.
+_FLAT = {"widths": (64,), "strides": 1, "attention": False, "stem": "none"}
+_NETWORKS = {
+    # Far from the training pixels their surroundings mislead: this one sees little, and the patch's pixels vote.
+    "disjoint": _FLAT | {"depths": 1, "entry_kernel": 1, "kernel_sizes": 3, "pool": "vote"},
+    "random": _FLAT | {"depths": 3, "pool": "centre"},
+}
 
 
 def _npy(array: np.ndarray) -> bytes:
@@ -47,12 +52,15 @@ def _masks(labels: np.ndarray, settings: Settings, side: int) -> tuple[np.ndarra
 
 
 def _model(settings: Settings, side: int, channels: int) -> ModelSpec:
-    network = _NETWORK if settings.model in (None, DEFAULT_MODEL) else {}
+    network = _NETWORKS[settings.split or "disjoint"] if settings.model in (None, DEFAULT_MODEL) else {}
     return choose_model(settings.model, (side, side), channels, network | settings.changes())
 
 
 def _recipe(settings: Settings, data: TrainingData, model: ModelSpec) -> Recipe:
     recipe = choose_recipe(settings, data, model)
+    if recipe.name == "fast" and settings.split != "random":  # a closer fit carries over less well to new ground
+        epochs = settings.epochs or (recipe.epochs and max(5, recipe.epochs // 4))
+        recipe = replace(recipe, epochs=epochs, label_smoothing=0.3)
     # A shift would move the pixel that the label belongs to. The ground has no up or left.
     turns = recipe.name == "fast" and settings.flips is not False
     return replace(recipe, shift=0, light=0, erase=0, flips=turns or recipe.flips, turns=turns)
@@ -65,7 +73,7 @@ def scene_problem(source: Any, label_source: Any, settings: Settings, resumed: R
             raise InputError(f"{flag(name)} is for images, not for hyperspectral scenes; drop it")
     if side % 2 == 0 or side > 63:
         raise InputError(f"a scene's --image-size is the side of a patch, an odd number up to 63, not {side}")
-    if settings.split not in (None, "disjoint", "random"):
+    if settings.split not in (None, *_NETWORKS):
         raise InputError(f"unknown split {settings.split!r}; use disjoint or random")
     labels = read_label_map(label_source)
     cube = read_cube(source, size=labels.shape)

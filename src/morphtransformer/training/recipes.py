@@ -53,7 +53,7 @@ FAST = Recipe(
     shift=1 / 16,
 )
 
-_LEAST_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 1000, 10, 100
+_LEAST_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 1500, 10, 100
 _FROZEN_EPOCHS = 5
 _LONG_RUN_EPOCHS, _LONG_RUN_SECONDS = 25, 900
 
@@ -63,7 +63,7 @@ def _fast(settings: Settings, data: TrainingData, model: ModelSpec) -> Recipe:
     batch_size = min(FAST.batch_size, max(16, 2 ** round(math.log2(math.sqrt(count)))))
     batch_size = min(batch_size, max(16, 2 ** int(math.log2(2**21 / (height * width)))))  # bounds memory
     batch_size = min(settings.batch_size or batch_size, max(2, count))
-    steps = _LEAST_STEPS if height * width > 100 else _LEAST_STEPS // 2
+    steps = _LEAST_STEPS if height * width > 100 else _LEAST_STEPS // 3
     epochs = min(_MOST_EPOCHS, max(_LEAST_EPOCHS, math.ceil(steps / math.ceil(count / batch_size))))
     lr = FAST.lr * math.sqrt(batch_size / FAST.batch_size)
     recipe = replace(FAST, batch_size=batch_size, epochs=epochs, lr=lr, flips=data.flips)
@@ -75,7 +75,8 @@ def _fast(settings: Settings, data: TrainingData, model: ModelSpec) -> Recipe:
         recipe = replace(recipe, lr=lr / 2, epochs=max(_LEAST_EPOCHS // 2, epochs // 2))
     is_long = settings.time >= _LONG_RUN_SECONDS if settings.time else (settings.epochs or epochs) >= _LONG_RUN_EPOCHS
     if is_long and min(height, width) >= 16:  # many passes over the same images need more variety
-        recipe = replace(recipe, shift=1 / 8, light=0.2, erase=0.3)
+        # Erasing suits photos. In unknown data it might hide the one small defect that the label is about.
+        recipe = replace(recipe, shift=1 / 8, light=0.2, erase=0.3 if data.flips else 0)
     return recipe
 
 

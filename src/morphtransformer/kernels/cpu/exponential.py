@@ -17,8 +17,8 @@ from ..window import Gradients, Window
 
 UNTRUSTED = math.inf
 _SMALLEST_POWER = -87.0  # exp of less is not a normal float32
-_PRECISION = 18.0  # -ln of float32's rounding error, with a margin
-_HIGHEST_LIFT = 30.0  # leaves the backward pass room to divide small gradients by the largest sum
+_PRECISION = 16.5  # -ln of float32's rounding error
+_LARGEST_SUM_POWER = 80.0  # leaves the backward pass room to divide small gradients by the largest sum
 # Other platforms' convolutions may use Winograd or Fourier transforms, which lose small sums beside large.
 _DIRECT_CONVOLUTION = platform.machine() in ("x86_64", "AMD64") and torch.backends.mkldnn.is_available()
 
@@ -39,7 +39,8 @@ def _factors(input: Tensor, weight: Tensor, window: Window, beta: float) -> _Fac
     if not math.isfinite(offset.sum()):
         return None
     # Lifting uses the range above 1 too. It costs the output about lift / beta rounding errors.
-    lift = min(_HIGHEST_LIFT, 4 * beta)
+    taps = math.prod(weight.shape[1:])
+    lift = min((_LARGEST_SUM_POWER - math.log(taps)) / 2, 4 * beta)
     lifted = torch.scalar_tensor(lift, device="cpu")
     pixels, weights = input - pixel_top, weight - weight_top
     for powers, scale in ((pixels, beta * window.sign), (weights, beta)):
@@ -48,7 +49,7 @@ def _factors(input: Tensor, weight: Tensor, window: Window, beta: float) -> _Fac
         torch.threshold_(powers.clamp_(min=_SMALLEST_POWER).exp_(), 2 * math.exp(_SMALLEST_POWER), 0)
     if any(extra := _uneven_padding(window)):
         pixels = functional.pad(pixels, extra)
-    least_sum = math.prod(weight.shape[1:]) * math.exp(_SMALLEST_POWER + lift + _PRECISION)
+    least_sum = taps * math.exp(_SMALLEST_POWER + lift + _PRECISION)
     return _Factors(pixels, weights, offset.sub_(2 * lift / beta), least_sum)
 
 
@@ -85,17 +86,19 @@ def backward(
 ) -> Gradients | None:
     """The gradients through the trusted sums; None if this route cannot give them."""
     largest = max(float(grad.amax()), -float(grad.amin()))
-    factors = _factors(input, weight, window, beta) if 1e-30 < largest < math.inf else None
+    factors = _factors(input, weight, window, beta) if 1e-25 < largest < 1e25 else None
     if factors is None:
         return None
-    flow = torch.mul(grad, 1 / largest, out=torch.empty_like(sums)).div_(sums)
+    # As large as it can be, if even a sum of one worst case for each output is not to overflow.
+    scale = min(math.exp(_PRECISION) * math.prod(weight.shape[1:]) / grad.numel(), 1e3) / largest
+    flow = torch.mul(grad, scale, out=torch.empty_like(sums)).div_(sums)
     grad_input, grad_weight, _ = torch.ops.aten.convolution_backward.default(
         flow, factors.pixels, factors.weights, None, *_geometry(window), (*wanted, False)
     )
     if wanted[0]:
         left, _, top, _ = _uneven_padding(window)
-        grad_input = grad_input.mul_(factors.pixels).mul_(largest)
+        grad_input = grad_input.mul_(factors.pixels).div_(scale)
         grad_input = grad_input[..., top : top + input.shape[2], left : left + input.shape[3]]
     if wanted[1]:
-        grad_weight = grad_weight.mul_(factors.weights).mul_(largest * window.sign)
+        grad_weight = grad_weight.mul_(factors.weights).div_(scale * window.sign)
     return grad_input if wanted[0] else None, grad_weight if wanted[1] else None

@@ -12,6 +12,7 @@ from .launch import Job
 from .plan import tiling
 from .scatter import scatter_kernel
 from .scatter_plan import Sizes, scatter_plan
+from .simd import WIDE
 from .soft import soft_kernel
 
 # Work is counted in the sums of the hard maximum's inner loop.
@@ -19,6 +20,7 @@ _WORK_PER_THREAD = 400_000  # waking a thread for less costs more than it saves
 _WORK_PER_OUTPUT = 20
 _WORK_PER_SCATTER = 50
 _WORK_PER_EXPONENTIAL = 10
+_GATHERED_TAPS = 25 if WIDE else 9  # each needs a register
 _TASKS_PER_THREAD = 8  # evens out threads that start late or run slowly
 
 
@@ -117,7 +119,7 @@ def gather_job(
 ) -> Job | None:
     """None unless gathering, whose cost grows with the window, is quicker than scattering."""
     channels, group_inputs, kernel_h, kernel_w = weight_size
-    if group_inputs > 1 or channels > window.groups or dtype == torch.float64 or kernel_h * kernel_w > 9:
+    if group_inputs > 1 or channels > window.groups or dtype == torch.float64 or kernel_h * kernel_w > _GATHERED_TAPS:
         return None
     output_size, strides = window.output_size(input_size, weight_size), (window.stride_h, window.stride_w)
     down, across = window.dilation_h * (kernel_h - 1), window.dilation_w * (kernel_w - 1)

@@ -33,7 +33,7 @@ CALL = np.dtype(
 _pack_call = struct.Struct(f"64x{CALL.itemsize // 8 - 8}q").pack
 _NO_IMAGES = (0,) * (IMAGES.itemsize // 8)
 _KEPT_SCRATCH_BYTES = 1 << 20
-_HUGE_TENSOR_BYTES = 4 << 20
+_HUGE_TENSOR_BYTES = 32 << 20  # from here glibc maps fresh memory every time
 
 # Numba's cache notices a change only in the kernel's own file, but its key covers the kernel's name.
 _SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()

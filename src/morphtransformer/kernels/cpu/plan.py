@@ -140,7 +140,7 @@ def tiling(
     rows, columns, slab_channels, slab_outputs = 1, 4, group_inputs, group_outputs
     if mode == "pixels":
         if group_outputs > 2 and not beta:
-            rows, columns = (4, 3) if WIDE else (2, 2)
+            rows, columns = (2, 2) if not WIDE else (3, 4) if -group_outputs % 3 < -group_outputs % 4 else (4, 3)
         block, pixel_step, output_pixel_step = rows, 1, 1
     elif mode == "channels":
         block = pixel_step = output_pixel_step = slab_channels = slab_outputs = _bundle(outputs, lanes)
