@@ -39,4 +39,6 @@ def answer(config, folder):
 
 @pytest.mark.parametrize("config", SAVED, ids=lambda path: path.parent.name)
 def test_a_saved_run_gives_the_answer_that_it_gave_when_it_was_saved(config, tmp_path):
-    np.testing.assert_allclose(answer(config, tmp_path), json.loads(config.with_name("answer.json").read_text()), atol=1e-4)
+    np.testing.assert_allclose(
+        answer(config, tmp_path), json.loads(config.with_name("answer.json").read_text()), atol=1e-4
+    )

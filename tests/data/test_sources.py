@@ -142,6 +142,7 @@ def test_label_tables(tmp_path, kind):
     [
         (CLEAN + "NA/0.png,\n", "line 22 has no label"),
         (CLEAN + "NA/0.png,007\n", "line 22 .* second label"),
+        (CLEAN + "NA/a.png,Na\n", "labels 'NA' and 'Na'"),
         (CLEAN + "NA/a.png,a,b\n", "line 22 has more cells"),
         (CLEAN + "NA/gone.png,NA\n", "gone.png: No such file"),
         ("a,b,c\nNA/0.png,1,2\n", "name them 'path' and 'label'"),

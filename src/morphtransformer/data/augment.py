@@ -1,5 +1,7 @@
 """Augmentation of whole batches, on the device that holds them. It draws from torch's global generator."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -45,3 +47,11 @@ def erase_square(images: Tensor, side: float) -> Tensor:
         return (torch.arange(size, device=images.device) - centres).abs() < side * size / 2
 
     return images.masked_fill(inside(images.shape[2])[:, None, :, None] & inside(images.shape[3])[:, None, None, :], 0)
+
+
+def swap_surroundings(images: Tensor, cuts: int) -> Tensor:
+    """Each cut gives what lies on one side of an image's centre to another image of the batch."""
+    rows, columns = (torch.arange(size, device=images.device) - size // 2 for size in images.shape[2:])
+    for cut, angle in enumerate(torch.rand(cuts, len(images), 1, 1, 1, device=images.device) * math.tau, 1):
+        images = torch.where(rows[:, None] * angle.cos() + columns * angle.sin() > 0.4, images.roll(cut, 0), images)
+    return images

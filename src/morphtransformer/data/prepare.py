@@ -82,12 +82,6 @@ def _parts_to_use(source: Source, holdout: float | None) -> tuple[list[str], str
     return ["train"], given[0] if given else "train"
 
 
-def with_statistics(data: TrainingData) -> TrainingData:
-    """Measures the mean and deviation of each channel, on training images alone."""
-    sample = data.train.sample(max(16, _MEASURED_VALUES // math.prod(data.train.preprocessing.shape)))
-    return with_preprocessing(data, sample.preprocessing.measured_on(sample.take(slice(None))))
-
-
 def with_preprocessing(data: TrainingData, preprocessing: Preprocessing) -> TrainingData:
     train, held_out = (replace(images, preprocessing=preprocessing) for images in (data.train, data.held_out))
     return replace(data, train=train, held_out=held_out)
@@ -125,7 +119,9 @@ def training_data(
         held_out = ImageSet.of([stored[held]], classes, preprocessing)
         if copies := int(np.isin(held_out.digests, train.digests).sum()):
             say(f"{copies} of the {len(held_out):,} {held} images are training images too, which flatters accuracy.")
-    return with_statistics(TrainingData(train, held_out, classes, held, fraction, source.flips))
+    sample = train.sample(max(16, _MEASURED_VALUES // math.prod(preprocessing.shape)))
+    measured = preprocessing.measured_on(sample.take(slice(None)))
+    return with_preprocessing(TrainingData(train, held_out, classes, held, fraction, source.flips), measured)
 
 
 def evaluation_images(

@@ -95,6 +95,15 @@ def read_table(table: Path) -> Source:
         raise InputError(f"{table} is not a valid table ({error}); check its quotation marks") from None
 
 
+def _refuse_respellings(labels: set[str], table: Path) -> None:
+    """A typed 'Cat' beside 'cat' would quietly be a class of its own. Single letters do differ by their case."""
+    spellings: dict[str, str] = {}
+    for label in sorted(labels):
+        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if len(plain) > 1 and (other := spellings.setdefault(plain, label)) != label:
+            raise InputError(f"{table} has the labels {other!r} and {label!r}; spell them alike, or clearly apart")
+
+
 def _read_rows(text: str, layout: _Layout, table: Path) -> Source:
     entries: dict[str, tuple[str, str]] = {}
     kinds: dict[tuple[str, str], tuple[str, str]] = {}  # one object for each label, however many rows
@@ -121,6 +130,7 @@ def _read_rows(text: str, layout: _Layout, table: Path) -> Source:
             raise InputError(f"{where} gives {cells[layout.path]!r} a second label or split; keep one")
     if not entries:
         raise InputError(f"{table} has no rows below its header")
+    _refuse_respellings({label for _, label in kinds}, table)
     parts: dict[str, Collection] = {}
     for path in sorted(entries):  # sorting the table in a spreadsheet must not change the run
         split, label = entries[path]

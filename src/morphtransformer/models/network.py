@@ -1,6 +1,7 @@
 """The MorphTransformer: a stem, stages of blocks, and a head."""
 
 import math
+from collections import OrderedDict
 
 import torch
 from torch import Tensor, nn
@@ -48,26 +49,36 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
-def block(width: int, kernel_size: int, attention: bool, architecture: Architecture) -> nn.Sequential:
+def _named(**layers: nn.Module | None) -> OrderedDict[str, nn.Module]:
+    return OrderedDict((name, layer) for name, layer in layers.items() if layer is not None)
+
+
+def _block(width: int, kernel_size: int, has_attention: bool, architecture: Architecture) -> nn.Sequential:
+    def combined(mixer: nn.Module) -> Residual:
+        return Residual(_named(norm=norm(width), mixer=mixer, combine=convolution(width, width, 1)))
+
     hidden = max(1, round(width * architecture.mlp_ratio))
     mixer = Mixer(width, kernel_size, architecture)
-    mlp = convolution(width, hidden, 1), norm(hidden), nn.SiLU(), convolution(hidden, width, 1)
-    attending = [Residual(norm(width), Attention(width), convolution(width, width, 1))] if attention else []
+    mlp = _named(
+        expand=convolution(width, hidden, 1), norm=norm(hidden), act=nn.SiLU(), reduce=convolution(hidden, width, 1)
+    )
+    attend = combined(Attention(width)) if has_attention else None
     if architecture.separate_mlp:
-        return nn.Sequential(Residual(norm(width), mixer, convolution(width, width, 1)), *attending, Residual(*mlp))
-    return nn.Sequential(*attending, Residual(mixer, *mlp))
+        return nn.Sequential(_named(mix=combined(mixer), attend=attend, mlp=Residual(mlp)))
+    return nn.Sequential(_named(attend=attend, mix=Residual(_named(mixer=mixer, **mlp))))
 
 
-def _entry(inputs: int, width: int, stride: int, architecture: Architecture) -> list[nn.Module]:
+def _entry(inputs: int, width: int, stride: int, architecture: Architecture) -> nn.Sequential:
     """Changes the width and shrinks the map. A dilation does it as a max pool that learns which place to favour."""
-    size = architecture.entry_kernel
-    if stride == 1 or architecture.downsample == "conv":
-        return [convolution(inputs, width, max(size, stride) | 1, stride), norm(width), nn.SiLU()]
-    pool: nn.Module = nn.MaxPool2d(stride, ceil_mode=True)
-    if architecture.downsample == "dilation":
+    pool: nn.Module | None = None
+    if stride > 1 and architecture.downsample == "maxpool":
+        pool = nn.MaxPool2d(stride, ceil_mode=True)
+    elif stride > 1 and architecture.downsample == "dilation":
         pool = Dilation2d(width, width, stride, stride, groups=width)
         nn.init.normal_(pool.weight, std=architecture.element_std)
-    return [convolution(inputs, width, size | 1), pool, norm(width), nn.SiLU()]
+    conv_stride = stride if pool is None else 1
+    conv = convolution(inputs, width, max(architecture.entry_kernel, conv_stride) | 1, conv_stride)
+    return nn.Sequential(_named(conv=conv, pool=pool, norm=norm(width), act=nn.SiLU()))
 
 
 def _stem(channels: int, architecture: Architecture) -> tuple[nn.Module, int]:
@@ -75,11 +86,10 @@ def _stem(channels: int, architecture: Architecture) -> tuple[nn.Module, int]:
         return Whitening(channels), 8 * channels
     if architecture.stem == "none":
         return nn.Identity(), channels
-    stride = min(2, architecture.stem_stride) if architecture.stem_stride <= 4 else architecture.stem_stride // 2
-    layers: list[nn.Module] = [convolution(channels, _STEM_WIDTH, 2 * stride + 1, stride)]
-    if (rest := architecture.stem_stride // stride) > 1:
-        layers.append(Dilation2d(_STEM_WIDTH, _STEM_WIDTH, rest, rest, groups=_STEM_WIDTH))
-    return nn.Sequential(*layers, norm(_STEM_WIDTH), nn.SiLU()), _STEM_WIDTH
+    stride = max(min(2, architecture.stem_stride), architecture.stem_stride // 2)
+    conv, rest = convolution(channels, _STEM_WIDTH, 2 * stride + 1, stride), architecture.stem_stride // stride
+    pool = Dilation2d(_STEM_WIDTH, _STEM_WIDTH, rest, rest, groups=_STEM_WIDTH) if rest > 1 else None
+    return nn.Sequential(_named(conv=conv, pool=pool, norm=norm(_STEM_WIDTH), act=nn.SiLU())), _STEM_WIDTH
 
 
 class MorphTransformer(nn.Module):
@@ -98,8 +108,8 @@ class MorphTransformer(nn.Module):
         )
         for width, depth, stride, attention in stages:
             entry = _entry(inputs, width, stride, architecture)
-            blocks = [block(width, next(kernel_sizes), attention, architecture) for _ in range(depth)]
-            self.stages.append(nn.Sequential(*entry, *blocks))
+            blocks = {f"block{i}": _block(width, next(kernel_sizes), attention, architecture) for i in range(depth)}
+            self.stages.append(nn.Sequential(_named(entry=entry, **blocks)))
             inputs = width
         self.norm = norm(inputs)
         hidden = architecture.head_width

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..data.labels import training_classes
-from ..data.prepare import TrainingData, with_preprocessing, with_statistics
+from ..data.prepare import TrainingData
 from ..data.preprocessing import Preprocessing
 from ..errors import InputError, listed
 from ..inference.run_folder import LABELS, TEST_MASK, TRAIN_MASK, RunConfig
@@ -27,7 +27,7 @@ _TRAINING_SHARE = 0.1
 _FLAT = {"widths": (64,), "strides": 1, "attention": False, "stem": "none"}
 _NETWORKS = {
     # Far from the training pixels their surroundings mislead: this one sees little, and the patch's pixels vote.
-    "disjoint": _FLAT | {"depths": 1, "entry_kernel": 1, "kernel_sizes": 3, "pool": "vote"},
+    "disjoint": _FLAT | {"depths": 1, "entry_kernel": 1, "kernel_sizes": 5, "pool": "vote"},
     "random": _FLAT | {"depths": 3, "pool": "centre"},
 }
 
@@ -59,8 +59,8 @@ def _model(settings: Settings, side: int, channels: int) -> ModelSpec:
 def _recipe(settings: Settings, data: TrainingData, model: ModelSpec) -> Recipe:
     recipe = choose_recipe(settings, data, model)
     if recipe.name == "fast" and settings.split != "random":  # a closer fit carries over less well to new ground
-        epochs = settings.epochs or (recipe.epochs and max(5, recipe.epochs // 4))
-        recipe = replace(recipe, epochs=epochs, label_smoothing=0.3)
+        epochs = settings.epochs or (recipe.epochs and max(5, recipe.epochs // 3))
+        recipe = replace(recipe, epochs=epochs, label_smoothing=0.3, cuts=4)
     # A shift would move the pixel that the label belongs to. The ground has no up or left.
     turns = recipe.name == "fast" and settings.flips is not False
     return replace(recipe, shift=0, light=0, erase=0, flips=turns or recipe.flips, turns=turns)
@@ -88,10 +88,11 @@ def scene_problem(source: Any, label_source: Any, settings: Settings, resumed: R
     classes = training_classes(map(str, np.unique(labels[labels > 0])))
     train, test = _masks(labels, settings, side)
     reduction = BandReduction.from_config(resumed.scene) if resumed and resumed.scene else BandReduction.fitted_to(cube)
-    preprocessing = Preprocessing(side, side, reduction.projection.shape[1], "float32")
+    # The components are in units of their noise, so the weak ones are left weak.
+    components = reduction.projection.shape[1]
+    preprocessing = Preprocessing(side, side, components, "float32", (0.0,) * components, (1.0,) * components)
     trained, tested = labelled_patches(cube, labels, [train, test], reduction, classes, preprocessing)
     data = TrainingData(trained, tested, classes, "test", None, flips=True)
-    data = with_preprocessing(data, resumed.preprocessing) if resumed else with_statistics(data)
     model = _model(settings, side, preprocessing.channels)
     return Problem(
         data,

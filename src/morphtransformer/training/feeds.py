@@ -57,6 +57,8 @@ class ImageFeed:
             mirror = to_device(torch.from_numpy((chosen + epoch) % 2 == 1), self._device) if recipe.flips else None
             stored = augment.shift_and_flip(stored, recipe.shift, mirror, recipe.turns)
         images = self._normalise(stored)
+        if recipe.cuts:
+            images = augment.swap_surroundings(images, recipe.cuts)
         if recipe.light:
             images = augment.vary_light(images, recipe.light)
         return augment.erase_square(images, recipe.erase) if recipe.erase else images

@@ -31,6 +31,7 @@ class Recipe:
     turns: bool = False
     light: float = 0.0
     erase: float = 0.0
+    cuts: int = 0  # for scenes, whose label belongs to the centre alone
 
     def rate_at(self, done: float) -> float:
         if self.warmup is None:
