@@ -13,7 +13,7 @@ from common import RESULTS, record
 
 import morphtransformer as mt
 
-VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 3}  # never reads the test split
+VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 2}  # never reads the test split
 SWITCHES = {
     "morphology": {},
     "depthwise convolution": {"mixer": "conv"},

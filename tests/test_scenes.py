@@ -36,7 +36,7 @@ def test_the_default_split_keeps_test_pixels_away_from_training_ones(trained):
     assert (classifier.predict(cube) == LABELS)[test].mean() == pytest.approx(metrics["accuracy"])
 
 
-def test_the_map_does_not_depend_on_tiles_or_layout(trained, monkeypatch, tmp_path):
+def test_the_map_does_not_depend_on_tiles(trained, monkeypatch, tmp_path):
     classifier, cube = trained
     classes = classifier.predict(cube)
     assert classes[20, 20] == 0 and set(np.unique(classes)) == {0, 1, 2, 5, 9}
@@ -44,11 +44,11 @@ def test_the_map_does_not_depend_on_tiles_or_layout(trained, monkeypatch, tmp_pa
     np.testing.assert_array_equal(Image.open(tmp_path / "map.png"), classes)
     whole = classifier.predict_proba(CUBE[:30, :19])
     monkeypatch.setattr(scene_classifier, "_TILE", 17)
-    np.testing.assert_allclose(classifier.predict_proba(np.moveaxis(CUBE[:30, :19], 2, 0)), whole, atol=1e-5)
+    np.testing.assert_allclose(classifier.predict_proba(CUBE[:30, :19]), whole, atol=1e-5)
 
 
 def test_a_random_split_reports_its_overlap(tmp_path, no_report):
-    metrics = mt.train(CUBE, tmp_path, labels=LABELS, split="random", epochs=1, device="cpu").metrics
+    metrics = mt.train(np.moveaxis(CUBE, 2, 0), tmp_path, labels=LABELS, split="random", epochs=1, device="cpu").metrics
     assert metrics["overlap"] > 0.95 and metrics["count"] == 4 * round(0.9 * 23**2)
 
 
@@ -59,6 +59,10 @@ def test_mistakes_are_named(trained, tmp_path):
     with pytest.raises(InputError, match=r"\[48, 48, 12\] but the label map is \[47, 48\]"):
         mt.train(f"{tmp_path / 'two.mat'}:clean", tmp_path / "run", labels=LABELS[1:])
     with pytest.raises(InputError, match="has 11 bands, but the model was trained on 12"):
-        trained[0].predict(CUBE[..., 1:])
+        trained[0].predict(CUBE[:12, :, 1:])
+    np.save(tmp_path / "map.npy", LABELS)
+    with pytest.raises(InputError, match="is the label map"):
+        trained[0].write_map(CUBE, tmp_path / "map.npy")
+    assert trained[0].evaluate(CUBE, LABELS)["count"] == trained[0].metrics["count"]
     with pytest.raises(InputError, match="--labels"):
         trained[0].evaluate(CUBE)

@@ -61,11 +61,6 @@ def keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))
-
-
 def peak_memory_mb(device: torch.device) -> float | None:
     """Of a GPU's tensors, or else of this whole process. Windows does not say."""
     if device.type == "cuda":

@@ -12,3 +12,8 @@ def listed(names: Collection[object], most: int = 12) -> str:
     """Names for a message, cut short if there are many."""
     shown = ", ".join(repr(str(name)) for name in itertools.islice(names, most))
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))

@@ -143,6 +143,7 @@ def test_label_tables(tmp_path, kind):
         (CLEAN + "NA/0.png,\n", "line 22 has no label"),
         (CLEAN + "NA/0.png,007\n", "line 22 .* second label"),
         (CLEAN + "NA/a.png,Na\n", "labels 'NA' and 'Na'"),
+        (CLEAN.replace("5.png,NA", '5.png,"NA'), "close the quotation mark"),
         (CLEAN + "NA/a.png,a,b\n", "line 22 has more cells"),
         (CLEAN + "NA/gone.png,NA\n", "gone.png: No such file"),
         ("a,b,c\nNA/0.png,1,2\n", "name them 'path' and 'label'"),
@@ -163,7 +164,13 @@ def test_arrays_datasets_npz_and_parquet_agree(tmp_path, monkeypatch):
     np.savez_compressed(tmp_path / "a.npz", images=x, labels=y[:, None].astype(float))
     tensors = torch.tensor(x).permute(0, 3, 1, 2), torch.tensor(y)
     pictures = [Image.fromarray(image) for image in x]
-    for source in ((x, y), tensors, torch.utils.data.TensorDataset(*tensors), (pictures, list(y)), tmp_path / "a.npz"):
+    for source in (
+        (x, y),
+        tensors,
+        torch.utils.data.TensorDataset(*tensors),
+        (tuple(pictures), tuple(y)),
+        tmp_path / "a.npz",
+    ):
         assert everything(source) == truth
 
     (tmp_path / "hub/data").mkdir(parents=True)
@@ -172,6 +179,7 @@ def test_arrays_datasets_npz_and_parquet_agree(tmp_path, monkeypatch):
         cells = [{"bytes": bytes(imagecodecs.png_encode(image)), "path": None} for image in x[rows]]
         table = pyarrow.table({"image": cells, "label": 1 - y[rows]}, metadata={"huggingface": json.dumps(features)})
         parquet.write_table(table, tmp_path / f"hub/data/{name}.parquet")
+    shutil.copy(tmp_path / "hub/data/test-0.parquet", tmp_path / "hub/data/extra-0.parquet")
     data = prepare(tmp_path / "hub")
     assert len(data.held_out) == 4
     assert sorted(contents(data.train, data.classes) + contents(data.held_out, data.classes)) == truth
@@ -248,3 +256,15 @@ def test_shifts_and_flips_are_crops_of_the_reflected_image():
     for image, flipped, moved in zip(images, mirror, augment.shift_and_flip(images, 0.25, mirror, False), strict=True):
         padded = np.pad(image.flip(1) if flipped else image, ((2, 2), (3, 3), (0, 0)), mode="reflect")
         assert any(np.array_equal(padded[y : y + 8, x : x + 12], moved) for y in range(5) for x in range(7))
+
+
+def test_a_label_that_looks_like_a_file_name_loses_no_row(tmp_path):
+    class_folders(tmp_path, ("E.coli", "yeast"))
+    rows = "".join(f"{name},{name}/{seed}.png\n" for name in ("E.coli", "yeast") for seed in range(10))
+    (tmp_path / "a.csv").write_text("Plates\nspecies,fname\n" + rows)
+    assert everything(tmp_path / "a.csv") == expected(("E.coli", "yeast"))
+
+
+def test_splits_without_class_folders_are_not_classes(tmp_path):
+    with pytest.raises(InputError, match="no class folders"):
+        prepare(class_folders(tmp_path, ("train", "test")))

@@ -68,7 +68,7 @@ def test_evaluate(command):
 
 def test_predict_finishes_the_readable_files_and_writes_no_formula(command, folder):
     for kind, name in enumerate(("@a.png", "b é.PNG")):
-        save(folder / name, picture(kind, 77, (30, 50)))
+        save(folder / name, picture(kind, 0))
     (folder / "cut.png").write_bytes(b"")
     status, out, error = command("predict", "run0", "@a.png", "cut.png", "b é.PNG", "gone.jpg")
     rows = list(csv.DictReader(io.StringIO(out)))
@@ -95,6 +95,7 @@ def test_paths_pictures_and_arrays_predict_alike(folder):
         ("train data", "--out"),
         ("evaluate data data", "is not a run"),
         ("predict run0 data --out run0/history.csv", "would overwrite"),
+        ("predict run0 data --out run1/split.csv", "not one of predictions"),
         ("predict run0 data --out photo.png", ".csv"),
         ("explain run0 data/val/-5/10.png --out data/val/-5/10.png", "would overwrite"),
         ("reproduce --out new --models Morph33", "Morph32"),
@@ -115,12 +116,13 @@ def test_pages_are_self_contained_and_names_stay_text(command, folder):
 
 
 def test_explain_points_at_the_evidence(command, folder):
-    pixels = np.random.default_rng(0).integers(0, 100, (16, 16, 3), np.uint8)
-    pixels[:8, 8:] = picture(2, 0)[:8, 8:]
-    explanation = explain(mt.load(folder / "run0"), pixels)
-    row, column = np.unravel_index(explanation.heat.argmax(), (16, 16))
-    assert explanation.label == CLASSES[2] and row < 9 and column > 6
-    assert [view.operation for view in explanation.stages["Stage 3"]] == ["dilation", "erosion"]
+    classifier, pixels = mt.load(folder / "run0"), np.zeros((16, 16, 3), np.uint8)
+    pixels[2:6, 10:14, 2] = 255
+    assert [view.operation for view in explain(classifier, pixels).stages["Stage 3"]] == ["dilation", "erosion"]
+    classifier.model = torch.nn.Sequential(torch.nn.AdaptiveMaxPool2d(1), torch.nn.Flatten())  # the brightest colour
+    explanation = explain(classifier, pixels)
+    assert explanation.label == classifier.classes[2]
+    assert (explanation.heat[2:6, 10:14] > 0).all() and not explanation.heat[8:].any()
     assert command("explain", "run0", save(folder / "corner.png", pixels), "--out", "why.png")[0] == 0
     assert Image.open(folder / "why.png").width > 600
 

@@ -159,6 +159,7 @@ def test_running_out_of_memory_names_what_to_lower(tmp_path, monkeypatch):
     [
         ({"model": "morph_nan"}, "did you mean morph_nano"),
         ({"model": "hf-hub:someone/model"}, "unknown model"),
+        ({"model": "convnext_atto", "architecture": None}, "cannot take 16 x 16"),
         ({"mixer": "magic"}, "mixer must be one of"),
         ({"recipe": "slow"}, "unknown recipe"),
         ({"time": "5m"}, "cannot be used together"),
@@ -189,9 +190,22 @@ def test_evaluate_knows_its_own_data_by_the_pixels(tmp_path):
     assert (classifier.evaluate(moved)["count"], classifier.evaluate(moved)["trained_on"]) == (9, 0)
     save(tmp_path / "dogs/dog/a.png", picture(1, 98))
     assert classifier.evaluate(tmp_path / "dogs")["per_class"]["dog"] == {"count": 1, "recall": 1, "precision": 1}
-    for split, count in (("train", 2), ("test", 3)):
-        class_folders(tmp_path / "other" / split, count=count, first_seed=50)
+    shutil.copytree(moved, tmp_path / "other/train")
+    class_folders(tmp_path / "other/test", count=3, first_seed=50)
     assert classifier.evaluate(tmp_path / "other")["count"] == 6
+
+
+def test_pixels_on_another_scale_are_refused_or_measured_afresh(tmp_path):
+    x, y = arrays()
+    wide = train((x.astype(np.float32), y), tmp_path / "wide", seed=np.int64(1), lr=np.float32(0.02), image_size=8)
+    unit = train((x / 255, y), tmp_path / "unit", epochs=1)
+    for classifier, images in ((wide, x), (unit, x * 1.0)):
+        with pytest.raises(InputError, match="another scale"):
+            classifier.predict(images)
+    with pytest.raises(InputError, match="one image or several"):
+        unit.predict(x[0])
+    assert wide.evaluate((list(x * 1.0), y))["count"] == wide.metrics["count"] == 4
+    assert train((x, y), tmp_path / "again", init=wide.run, architecture=None).metrics["accuracy"] == 1
 
 
 def test_init_takes_over_weights_and_known_classes(tmp_path):

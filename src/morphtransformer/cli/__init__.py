@@ -7,7 +7,7 @@ import warnings
 
 import typer
 
-from ..errors import InputError
+from ..errors import InputError, is_out_of_memory
 from . import commands
 
 app = typer.Typer(
@@ -46,6 +46,8 @@ def main() -> None:
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except Exception as error:
+        if is_out_of_memory(error):
+            _fail("out of memory; close other programs, or try --device cpu or a smaller --image-size")
         if not hasattr(error, "format_message"):  # Typer does not export the class of its usage errors
             raise
         _fail(f"{error.format_message()} See --help.", 2)

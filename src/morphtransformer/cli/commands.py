@@ -149,19 +149,17 @@ def predict(
     from .. import api, devices
     from ..inference.run_folder import OWN_FILES
     from ..inference.table import write_predictions
-    from ..scenes.files import write_class_map
 
     with devices.threads(threads):
-        classifier = api.load(run, device)
+        classifier: Any = api.load(run, device)
         if out:
-            _refuse_overwriting(out, *paths, *(run / name for name in OWN_FILES), Path(classifier.config.data))
+            _refuse_overwriting(out, *paths, *(run / name for name in OWN_FILES))
         if not classifier.config.scene:
             write_predictions(classifier, paths, out and _output(out, ".csv"))
         elif out is None or len(paths) > 1:
             raise InputError("a run of a scene maps one cube at a time; give one, and --out MAP.png or --out MAP.npy")
         else:
-            _output(out, ".png", ".npy")
-            write_class_map(classifier.predict(paths[0]), out)  # type: ignore[arg-type]
+            classifier.write_map(paths[0], _output(out, ".png", ".npy"))
             print(f"Wrote {out}")
 
 

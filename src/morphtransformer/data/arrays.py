@@ -117,7 +117,10 @@ class _DatasetItems:
     def __getitem__(self, index: int) -> Labelled:
         with torch.random.fork_rng(devices=[]):  # a random transform must give a resumed run the same images
             torch.default_generator.manual_seed(index)
-            item = self._dataset[index]
+            try:
+                item = self._dataset[index]
+            except OSError as error:
+                raise InputError(str(error)) from error
         if isinstance(item, Mapping):
             item = [next((item[key] for key in keys if key in item), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)]
         if not isinstance(item, (tuple, list)) or len(item) < 2:

@@ -119,7 +119,7 @@ def channels_last(images: np.ndarray | torch.Tensor) -> np.ndarray:
         has_channels_first = last > 4 or first <= 4
         images = as_array(images)
     else:
-        has_channels_first = first in (1, 3) and min(middle, last) > 4
+        has_channels_first = first <= 4 < min(middle, last)
     return np.moveaxis(images, -3, -1) if has_channels_first else images
 
 

@@ -74,6 +74,8 @@ def _split_folders(root: Path) -> dict[str, str]:
     labelled = [folder for folder in named if _image_folders(folder)]
     splits = {SPLIT_NAMES[os.path.basename(folder).lower()]: folder for folder in labelled}
     others = [folder for folder in folders if folder not in named]
+    if len(named) > 1 and not labelled and not others:
+        raise InputError(f"the splits in {root} have no class folders; add them, or give a table of paths and labels")
     if len(splits) < len(labelled):
         raise InputError(f"{listed(labelled)} name the same split twice; keep one")
     if others and len(named) == 1 and labelled:

@@ -84,8 +84,13 @@ def read_parquet(root: Path, shards: list[Path]) -> Source:
     by_split: dict[str, list[Path]] = {}
     for shard in sorted(shards):
         words = re.split(r"[^a-z]+", str(shard.relative_to(root)).lower())
-        split = next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "train")
+        split = next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "")
         by_split.setdefault(split, []).append(shard)
+    unnamed = by_split.pop("", [])
+    if not by_split:
+        by_split["train"] = unnamed
+    elif unnamed:
+        say(f"{listed([shard.name for shard in unnamed])} name no train, validation or test split, and are left out.")
     several = len(by_split) > 1
     parts = {
         split: _read_shards(files, f"{root}:{split}", several and split != "train") for split, files in by_split.items()

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import math
 from dataclasses import dataclass, replace
@@ -33,11 +34,12 @@ class TrainingData:
     part: str | None
     fraction: float | None
     flips: bool
+    parts: tuple[str, ...] = ("train",)
 
     @property
     def split(self) -> Split:
         fingerprint = f"{self.train.fingerprint()}-{self.held_out.fingerprint()}"
-        return Split(self.part, self.fraction, len(self.train), len(self.held_out), fingerprint)
+        return Split(self.parts, self.part, self.fraction, len(self.train), len(self.held_out), fingerprint)
 
 
 def _survey(collection: Collection, size: tuple[int, int] | None, largest_side: int) -> Preprocessing:
@@ -121,7 +123,9 @@ def training_data(
             say(f"{copies} of the {len(held_out):,} {held} images are training images too, which flatters accuracy.")
     sample = train.sample(max(16, _MEASURED_VALUES // math.prod(preprocessing.shape)))
     measured = preprocessing.measured_on(sample.take(slice(None)))
-    return with_preprocessing(TrainingData(train, held_out, classes, held, fraction, source.flips), measured)
+    return with_preprocessing(
+        TrainingData(train, held_out, classes, held, fraction, source.flips, tuple(sorted(source.parts))), measured
+    )
 
 
 def evaluation_images(
@@ -137,19 +141,15 @@ def evaluation_images(
     A run knows its own data by the pixels, so the folder may have moved, or gained or lost a few files.
     """
     parts = open_source(data).parts
-    read: dict[str, ImageSet] = {}
-
-    def images_in(name: str) -> ImageSet:
-        if name not in read:
-            read[name] = ImageSet.of([store(parts[name], preprocessing)], classes, preprocessing)
-        return read[name]
-
+    stored = functools.cache(lambda name: store(parts[name], preprocessing))
     own = np.concatenate([trained, held]) if split.fraction else held
-    if split.part in parts and len(held) and len(parts[split.part]) >= _MOSTLY * len(own):
-        images = images_in(split.part)
-        if np.isin(own, images.digests).mean() >= _MOSTLY:
-            unseen = images.subset(~np.isin(images.digests, trained)) if split.fraction else images
-            if len(unseen):
-                return unseen, "held-out" if split.fraction else split.part
+    may_be_own = (
+        len(held) and set(parts) == set(split.parts) and len(parts[split.part or "train"]) >= _MOSTLY * len(own)
+    )
+    if split.part and may_be_own and np.isin(own, stored(split.part).digests).mean() >= _MOSTLY:
+        images = ImageSet.of([stored(split.part)], classes, preprocessing)
+        unseen = images.subset(~np.isin(images.digests, trained)) if split.fraction else images
+        if len(unseen):
+            return unseen, "held-out" if split.fraction else split.part
     name = next(name for name in ("test", "validation", "train") if name in parts)
-    return images_in(name), "all" if name == "train" else name
+    return ImageSet.of([stored(name)], classes, preprocessing), "all" if name == "train" else name

@@ -11,6 +11,7 @@ from ..errors import InputError
 from .decode import Picture
 
 RESIZE_RULE = "stretch the whole upright image to height x width, bilinear with antialiasing; never crop"
+_FAR_ABOVE_UNIT = 8
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -66,12 +67,30 @@ class Preprocessing:
             pixels = _flattened(pixels)
         return self.conform_batch(pixels[None])[0]
 
+    def _check_scale(self, pixels: np.ndarray) -> None:
+        """Pixels on another scale than the training images' would give confident nonsense."""
+        if self.dtype == "uint8":
+            if pixels.dtype.kind in "iu" and pixels.dtype.itemsize == 4 and 0 < pixels.max() <= 255:
+                raise InputError(f"has 8-bit values in {pixels.dtype}, which would be read as black; give uint8")
+        elif self.mean:
+            # Values from 0 to 1 cannot vary more than a coin with their mean does.
+            was_unit = all(std**2 <= mean * (1 - mean) + 1e-3 for mean, std in zip(self.mean, self.std, strict=True))
+            is_off = (
+                pixels.dtype.kind == "f" and pixels.mean() > _FAR_ABOVE_UNIT if was_unit else pixels.dtype.kind == "u"
+            )
+            if is_off:
+                raise InputError(
+                    f"is {pixels.dtype} on another scale than the training images, which had a mean of"
+                    f" {np.mean(self.mean):.3g} and a deviation of {np.mean(self.std):.3g}; give floats on that scale"
+                )
+
     def conform_batch(self, pixels: np.ndarray) -> np.ndarray:
         channels = pixels.shape[3]
         if channels != self.channels and {channels, self.channels} != {1, 3}:
             raise InputError(f"has {channels} channels, but the model's images have {self.channels}")
         if pixels.dtype == np.bool_:
             pixels = pixels.astype(np.uint8) * np.uint8(255)
+        self._check_scale(pixels)
         if channels > self.channels:
             pixels = _unit_scale(pixels) @ np.array(_LUMA, np.float32)[:, None]
         elif pixels.dtype != np.uint8 or self.dtype != "uint8":

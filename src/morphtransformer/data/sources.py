@@ -29,7 +29,11 @@ _READERS = {
 def _read_path(path: Path) -> Source:
     if path.is_dir():
         if not any(images_under(path)):
-            visible = (shard for shard in path.rglob("*.parquet") if not shard.name.startswith("."))
+            visible = (
+                shard
+                for shard in path.rglob("*.parquet")
+                if not any(p[0] == "." for p in shard.relative_to(path).parts)
+            )
             if shards := list(visible):
                 return read_parquet(path, shards)
         return read_folder(path)
@@ -50,7 +54,11 @@ def open_source(data: Any) -> Source:
         source = read_named(data.lower())
     elif isinstance(data, (str, os.PathLike)):
         source = _read_path(Path(data).expanduser())
-    elif isinstance(data, (tuple, list)) and len(data) == 2 and not isinstance(data[0], tuple):
+    elif (
+        isinstance(data, (tuple, list))
+        and len(data) == 2
+        and (isinstance(data, tuple) or not isinstance(data[0], tuple))
+    ):
         source = Source({"train": labelled_images(*data)})
     elif hasattr(data, "__getitem__") and not isinstance(data, (np.ndarray, torch.Tensor, dict)):
         source = read_dataset(data)
@@ -61,10 +69,12 @@ def open_source(data: Any) -> Source:
     return source
 
 
-def unlabelled_images(images: Any) -> Collection:
+def unlabelled_images(images: Any, channels: int) -> Collection:
     """Images to classify. A folder stands for all the images under it."""
     if isinstance(images, (str, os.PathLike, bytes, Image.Image)):
         images = [images]
+    if getattr(images, "ndim", 0) == 3 and channels > 1 and channels in (images.shape[0], images.shape[2]):
+        raise InputError(f"{list(images.shape)} could be one image or several grey ones; give [N, H, W, C], or a list")
     images = as_images(images)
     if not isinstance(images, list):
         return Collection(images)

@@ -9,7 +9,8 @@ DEFAULT_HOLDOUT = 0.2
 
 @dataclass(frozen=True)
 class Split:
-    part: str | None  # the part of the source that holds the held-out images
+    parts: tuple[str, ...]  # of the source
+    part: str | None  # the one that holds the held-out images
     fraction: float | None  # of the training part, if the split is ours
     train_count: int
     held_out_count: int

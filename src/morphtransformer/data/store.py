@@ -1,6 +1,5 @@
 """Decoding a collection once. Large collections of files stay on disk, for this run and the next."""
 
-import dataclasses
 import hashlib
 import json
 import math
@@ -16,7 +15,7 @@ from ..files import atomic_file
 from ..progress import progress_bar
 from .cache import IN_MEMORY_BYTES, decoded_folder, scratch_file
 from .collection import Collection
-from .preprocessing import Preprocessing
+from .preprocessing import Preprocessing, is_deep
 from .reading import Unreadable, UnreadableError, read_chunks
 
 _DECODER_VERSION = 1  # raise it whenever the same file would decode to other pixels
@@ -41,13 +40,13 @@ def digests_of(pixels: np.ndarray) -> np.ndarray:
     return np.frombuffer(hashes, "<u8")
 
 
-def _check_array(collection: Collection, preprocessing: Preprocessing) -> None:
+def _array_digests(collection: Collection, preprocessing: Preprocessing) -> np.ndarray:
+    """Of the conformed pixels, as for every other source."""
     pixels = collection.images
-    as_it_is = dataclasses.replace(preprocessing, height=pixels.shape[1], width=pixels.shape[2])
-    step = max(1, IN_MEMORY_BYTES // 4 // pixels[0].size)
+    step = max(1, IN_MEMORY_BYTES // 4 // max(pixels[0].size, math.prod(preprocessing.shape)))
     try:
-        for start in range(0, len(pixels), step):
-            as_it_is.conform_batch(pixels[start : start + step])
+        batches = (preprocessing.conform_batch(pixels[start : start + step]) for start in range(0, len(pixels), step))
+        return np.concatenate([digests_of(batch) for batch in batches])
     except InputError as error:
         raise InputError(f"{collection.origin} {error}") from None
 
@@ -89,8 +88,10 @@ def _files_key(paths: list[str]) -> str:
 def store(collection: Collection, preprocessing: Preprocessing, lossless: bool = False) -> Stored:
     """With `lossless`, raises `TooNarrowError` where an image would otherwise lose its colour or depth."""
     if isinstance(collection.images, np.ndarray):
-        _check_array(collection, preprocessing)
-        return Stored(collection.images, digests_of(collection.images), collection.labels, collection.name)
+        wider = preprocessing.widened(collection.images.shape[3], is_deep(collection.images.dtype))
+        if lossless and wider != preprocessing:
+            raise TooNarrowError(wider)
+        return Stored(collection.images, _array_digests(collection, preprocessing), collection.labels, collection.name)
     shape = len(collection), *preprocessing.shape
     size = math.prod(shape) * np.dtype(preprocessing.dtype).itemsize
 

@@ -5,6 +5,7 @@ import io
 import os
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,21 +14,11 @@ from ..errors import InputError, listed
 from .collection import SPLIT_NAMES, Collection, Source
 from .labels import class_name
 
-_PATH_HEADERS = (
-    "path",
-    "filepath",
-    "imagepath",
-    "imgpath",
-    "filename",
-    "file",
-    "image",
-    "img",
-    "imagename",
-    "imagefile",
-)
+_PATH_HEADERS = ("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img", "imagename")
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
 _SPLIT_HEADERS = ("split", "set", "subset")
 _TITLE_ROWS = 50
+_HAS_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
 
 class _Layout(NamedTuple):
@@ -71,17 +62,22 @@ def _layout(text: str, table: Path) -> _Layout:
             if path is not None and label is not None:
                 return _Layout(delimiter, line, cells, path, label, _column(cells, _SPLIT_HEADERS, table))
     # With other headers or none, two columns are still clear: one names files, and the other is the label.
-    for delimiter, rows in openings.items():
-        header: tuple[int, list[str]] = 0, []
-        for line, cells in rows:
-            filled = [column for column, cell in enumerate(cells) if cell]
-            files = [column for column in filled if re.search(r"\.[A-Za-z]\w{1,3}$", cells[column])]
-            if len(filled) == 2 and len(files) == 1:
-                filled.remove(files[0])
-                return _Layout(delimiter, *header, files[0], filled[0])
-            if files and len(filled) > 2:
-                break
-            header = line, cells
+    for looks_like_file in (lambda cell: os.path.isfile(_located(cell, table)), _HAS_SUFFIX.search):
+        for delimiter, rows in openings.items():
+            votes = Counter(column for _, cells in rows for column, cell in enumerate(cells) if looks_like_file(cell))
+            for path, _ in votes.most_common(1):
+                names = ["".join(cells[path : path + 1]) for _, cells in rows]
+                first = next(
+                    i
+                    for i, name in enumerate(names)
+                    if looks_like_file(name) or (len(rows[i][1]) > 1 and _HAS_SUFFIX.search(name))
+                )
+                filled = Counter(
+                    tuple(column for column, cell in enumerate(cells) if cell) for _, cells in rows[first:]
+                )
+                if len(others := set(filled.most_common(1)[0][0]) - {path}) == 1:
+                    line, header = rows[first - 1] if first else (0, [])
+                    return _Layout(delimiter, line, header, path, others.pop())
     raise InputError(f"{table} has no columns of paths and labels that can be told apart; name them 'path' and 'label'")
 
 
@@ -118,6 +114,8 @@ def _read_rows(text: str, layout: _Layout, table: Path) -> Source:
             )
         cells += [""] * (width - len(cells))
         for name, column in (("path", layout.path), ("label", layout.label)):
+            if "\n" in cells[column]:
+                raise InputError(f"{where} ends a {name} of several lines; close the quotation mark that begins it")
             if not cells[column]:
                 raise InputError(f"{where} has no {name}; fill it in or remove the row")
         split = "train" if layout.split is None else SPLIT_NAMES.get(cells[layout.split].lower())

@@ -70,7 +70,7 @@ class Classifier:
     def predict_proba(self, images: Any) -> np.ndarray:
         """`[N, classes]`, for a list of paths or PIL images, or an `[N, H, W, C]` array."""
         probabilities, failures = [np.empty((0, len(self.classes)), np.float32)], []
-        for predictions in self.stream(unlabelled_images(images)):
+        for predictions in self.stream(unlabelled_images(images, self.config.preprocessing.channels)):
             probabilities.append(predictions.probabilities)
             failures += predictions.failures
         if failures:
@@ -114,4 +114,6 @@ def open_run(
         model = config.build_model()
     with run_folder.reading(folder / run_folder.WEIGHTS):
         model.load_state_dict(run_folder.read_tensors(folder / run_folder.WEIGHTS)[0])
+    if not (folder / run_folder.METRICS).exists():
+        say(f"{folder} has not finished training, so its model may be poor; train --resume finishes it.")
     return folder, config, model, chosen

@@ -150,4 +150,5 @@ def read_metrics(run: Path) -> dict[str, Any]:
     if not (run / METRICS).exists():
         raise InputError(f"{run} has not finished training; finish it with train --resume")
     with reading(run / METRICS):
-        return dict(json.loads((run / METRICS).read_text(encoding="utf-8-sig")))
+        metrics = json.loads((run / METRICS).read_text(encoding="utf-8-sig"))
+        return metrics | {name: metrics[name] for name in ("accuracy", "epochs", "train_seconds", "parameters")}

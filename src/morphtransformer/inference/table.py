@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ..data.reading import Unreadable, UnreadableError
 from ..data.sources import unlabelled_images
+from ..errors import InputError
 from ..files import write_csv, write_rows
 from ..progress import progress_bar
 from .classifier import Classifier
@@ -15,7 +16,13 @@ _COLUMNS = ("path", "label", "confidence")
 
 def write_predictions(classifier: Classifier, paths: Sequence[Path], out: Path | None) -> None:
     """To `out`, or else to standard output. Raises for the unreadable images once the others are written."""
-    images = unlabelled_images(paths)
+    if (
+        out
+        and out.exists()
+        and out.read_bytes()[:200].partition(b"\n")[0].strip() not in (b"", ",".join(_COLUMNS).encode())
+    ):
+        raise InputError(f"--out {out} would overwrite a table that is not one of predictions; choose another name")
+    images = unlabelled_images(paths, classifier.config.preprocessing.channels)
     failures: list[Unreadable] = []
 
     def rows() -> Iterator[tuple[str, str, float]]:

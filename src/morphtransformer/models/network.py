@@ -11,7 +11,7 @@ from ..nn import Dilation2d
 from .architecture import Architecture
 from .mixers import Attention, Mixer, convolution
 
-_STEM_WIDTH = 24
+STEM_WIDTH = 24
 _NOISE_VARIANCE = 5e-4  # whitening leaves weaker detail than this alone
 
 
@@ -87,9 +87,9 @@ def _stem(channels: int, architecture: Architecture) -> tuple[nn.Module, int]:
     if architecture.stem == "none":
         return nn.Identity(), channels
     stride = max(min(2, architecture.stem_stride), architecture.stem_stride // 2)
-    conv, rest = convolution(channels, _STEM_WIDTH, 2 * stride + 1, stride), architecture.stem_stride // stride
-    pool = Dilation2d(_STEM_WIDTH, _STEM_WIDTH, rest, rest, groups=_STEM_WIDTH) if rest > 1 else None
-    return nn.Sequential(_named(conv=conv, pool=pool, norm=norm(_STEM_WIDTH), act=nn.SiLU())), _STEM_WIDTH
+    conv, rest = convolution(channels, STEM_WIDTH, 2 * stride + 1, stride), architecture.stem_stride // stride
+    pool = Dilation2d(STEM_WIDTH, STEM_WIDTH, rest, rest, groups=STEM_WIDTH) if rest > 1 else None
+    return nn.Sequential(_named(conv=conv, pool=pool, norm=norm(STEM_WIDTH), act=nn.SiLU())), STEM_WIDTH
 
 
 class MorphTransformer(nn.Module):
@@ -98,8 +98,7 @@ class MorphTransformer(nn.Module):
     def __init__(self, architecture: Architecture, num_classes: int, in_chans: int) -> None:
         super().__init__()
         self.architecture, self.num_classes, self.in_chans = architecture, num_classes, in_chans
-        self.stem, self.stem_width = _stem(in_chans, architecture)
-        inputs = self.stem_width
+        self.stem, inputs = _stem(in_chans, architecture)
         count, sizes = sum(architecture.depths), architecture.kernel_sizes
         kernel_sizes = (sizes[number * len(sizes) // count] for number in range(count))
         self.stages = nn.Sequential()

@@ -46,16 +46,15 @@ def grouped(runs: Sequence[Path]) -> list[Group]:
         config = run_folder.read_config(run)
         # The seed moves images between the two sides of a split, so the data is known by all of them.
         images = sum(int(digests.sum()) for digests in run_folder.read_split(run, config.split)) % 2**64
-        origin = [config.settings.get(name) for name in ("pretrained", "init", "split")]
-        alike = [
-            asdict(config.model),
-            config.recipe,
-            config.preprocessing.shape,
-            config.classes,
-            config.split.fraction,
-            images,
-            origin,
-        ]
+        data = [config.scene["cube"], config.scene["label_map"]] if config.scene else images
+        others = [config.settings.get(name) for name in ("pretrained", "init", "split", "holdout")]
+        # A scene's seed also changes its number of training pixels, and with that the default recipe.
+        recipe = (
+            {name: value for name, value in config.settings.items() if name != "seed"}
+            if config.scene
+            else config.recipe
+        )
+        alike = [asdict(config.model), recipe, config.preprocessing.shape, config.classes, data, others]
         group = groups.setdefault(json.dumps(alike), Group(config, COLOURS[len(groups) % len(COLOURS)]))
         group.runs.append(run)
         group.metrics.append(run_folder.read_metrics(run))

@@ -1,7 +1,9 @@
 """A trained model of a scene."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from ..inference.classifier import Classifier
 from ..inference.metrics import score
 from ..inference.run_folder import LABELS, TEST_MASK, TRAIN_MASK
 from ..progress import progress_bar
-from .files import cube_digest, read_cube, read_label_map
+from .files import array_digest, read_cube, read_label_map, write_class_map
 from .patches import BandReduction, has_data, labelled_patches, patch_view
 
 _TILE = 128
@@ -30,9 +32,36 @@ class SceneClassifier(Classifier):
     """Takes a cube, as an array or as a `.mat` or `.npy` file, where a `Classifier` takes images."""
 
     @property
+    def _scene(self) -> dict[str, Any]:
+        return self.config.scene or {}
+
+    @property
     def _reduction(self) -> BandReduction:
         with run_folder.reading(self.run / run_folder.CONFIG):
-            return BandReduction.from_config(self.config.scene or {})
+            return BandReduction.from_config(self._scene)
+
+    def _cube(self, source: Any, size: tuple[int, ...] | None = None) -> np.ndarray:
+        """In the layout of the training cube: a side as long as the spectrum would mislead a guess."""
+        bands, bands_first = len(self._reduction.mean), self._scene["bands_first"]
+        cube, _ = read_cube(source, bands_first, size)
+        if cube.shape[2] != bands:
+            layout = "[bands, H, W]" if bands_first else "[H, W, bands]"
+            raise InputError(
+                f"the cube has {cube.shape[2]} bands, but the model was trained on {bands}; give them as {layout}"
+            )
+        return cube
+
+    def _is_own_map(self, labels: np.ndarray | None) -> bool:
+        return labels is not None and array_digest(labels) == self._scene["label_map"]
+
+    def write_map(self, cube: Any, path: Path) -> None:
+        """Writes the class map as `.png` or `.npy`, but never over the label map that the run learnt from."""
+        existing = None
+        with contextlib.suppress(InputError):  # it is new, or no label map
+            existing = read_label_map(path)
+        if self._is_own_map(existing):
+            raise InputError(f"{path} is the label map that the run was trained on; choose another name")
+        write_class_map(self.predict(cube), path)
 
     def _kept(self, name: str) -> np.ndarray:
         with run_folder.reading(self.run / name):
@@ -52,7 +81,7 @@ class SceneClassifier(Classifier):
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """`[H, W, classes]`."""
-        cube = read_cube(images, bands=len(self._reduction.mean))
+        cube = self._cube(images)
         probabilities = np.empty((*cube.shape[:2], len(self.classes)), np.float32)
         for place, tile in self._tiles(cube):
             probabilities[place] = tile
@@ -60,7 +89,7 @@ class SceneClassifier(Classifier):
 
     def predict(self, images: Any) -> Any:
         """The class map: `[H, W]` of the label map's own values, and 0 where every band is NaN."""
-        cube, values = read_cube(images, bands=len(self._reduction.mean)), np.array(self.classes, np.int64)
+        cube, values = self._cube(images), np.array(self.classes, np.int64)
         classes = np.empty(cube.shape[:2], np.min_scalar_type(values.max()))
         for place, tile in self._tiles(cube):
             classes[place] = values[tile.argmax(2)] * tile.any(2)
@@ -70,14 +99,16 @@ class SceneClassifier(Classifier):
         """Scores the test pixels of the run's own cube, or all labelled pixels of another."""
         reduction, preprocessing = self._reduction, self.config.preprocessing
         label_map = None if labels is None else read_label_map(labels)
-        cube = read_cube(data, size=None if label_map is None else label_map.shape, bands=len(reduction.mean))
-        is_own = cube_digest(cube) == (self.config.scene or {}).get("cube")
+        cube = self._cube(data, None if label_map is None else label_map.shape)
+        is_own = array_digest(cube) == self._scene["cube"] or self._is_own_map(label_map)
         if label_map is None and not is_own:
             raise InputError("this is not the cube that the run was trained on; give its label map with --labels")
         label_map = self._kept(LABELS) if label_map is None else label_map
         train, test = np.zeros(label_map.shape, bool), (label_map > 0) & has_data(cube)
-        if is_own:  # a second map may label pixels that the first did not
-            train, test = self._kept(TRAIN_MASK), test & (self._kept(TEST_MASK) | (self._kept(LABELS) == 0))
+        if is_own:
+            train, test = self._kept(TRAIN_MASK), test & self._kept(TEST_MASK)
+            if not test.any():  # a separate map of test pixels, or a run that held nothing out
+                test = (label_map > 0) & has_data(cube) & ~train
         if not test.any():
             raise InputError("there are no labelled pixels that the run did not train on; give others with --labels")
         (patches,) = labelled_patches(cube, label_map, [test], reduction, self.config.classes, preprocessing)

@@ -55,17 +55,15 @@ def _array(source: Any, dimensions: int, what: str) -> np.ndarray:
     return array
 
 
-def read_cube(source: Any, *, size: tuple[int, ...] | None = None, bands: int | None = None) -> np.ndarray:
-    """`[H, W, bands]`. The size or the bands that are expected tell whether the file has its bands first."""
+def read_cube(source: Any, bands_first: bool | None, size: tuple[int, ...] | None = None) -> tuple[np.ndarray, bool]:
+    """`[H, W, bands]`, and whether the source has its bands first. If that is not known, the `size` tells."""
     cube = _array(source, 3, "cube")
-    for layout in (cube, np.moveaxis(cube, 0, -1)):
-        if size in (None, layout.shape[:2]) and bands in (None, layout.shape[2]):
-            return layout
-    if bands is not None and bands not in (cube.shape[0], cube.shape[2]):
-        raise InputError(
-            f"the cube has {cube.shape[2]} bands, but the model was trained on {bands}; give the same bands"
-        )
-    raise InputError(f"the cube is {list(cube.shape)} but the label map is {list(size or ())}; their sizes must match")
+    if bands_first is None:
+        bands_first = cube.shape[:2] != size and cube.shape[1:] == size
+    layout = np.moveaxis(cube, 0, -1) if bands_first else cube
+    if size not in (None, layout.shape[:2]):
+        raise InputError(f"the cube is {list(cube.shape)} but the label map is {list(size)}; their sizes must match")
+    return layout, bands_first
 
 
 def read_label_map(source: Any) -> np.ndarray:
@@ -78,7 +76,7 @@ def read_label_map(source: Any) -> np.ndarray:
     return np.ascontiguousarray(values, np.int64)
 
 
-def cube_digest(cube: np.ndarray) -> str:
+def array_digest(cube: np.ndarray) -> str:
     digest = hashlib.sha256()
     for row in cube:
         digest.update(row.astype("<f4").tobytes())

@@ -17,7 +17,7 @@ from ..training.problem import Problem, name_of
 from ..training.recipes import Recipe, choose_recipe
 from ..training.settings import Settings, flag
 from .classifier import overlap
-from .files import cube_digest, read_cube, read_label_map
+from .files import array_digest, read_cube, read_label_map
 from .patches import BandReduction, has_data, labelled_patches
 from .splits import LEAST_DISTANCE, disjoint_split, random_split
 
@@ -76,12 +76,18 @@ def scene_problem(source: Any, label_source: Any, settings: Settings, resumed: R
     if settings.split not in (None, *_NETWORKS):
         raise InputError(f"unknown split {settings.split!r}; use disjoint or random")
     labels = read_label_map(label_source)
-    cube = read_cube(source, size=labels.shape)
-    digest, present = cube_digest(cube), has_data(cube)
+    cube, bands_first = read_cube(source, None, labels.shape)
+    digest, present = array_digest(cube), has_data(cube)
     if resumed and (resumed.scene or {}).get("cube") != digest:
         raise InputError(f"the cube differs from what the run was started on ({resumed.data}); restore it")
     if empty := int(labels[~present].astype(bool).sum()):
         say(f"{empty:,} labelled pixels are NaN in every band, and are left out.")
+    scene = {
+        "cube": digest,
+        "label_map": array_digest(labels),
+        "split": settings.split or "disjoint",
+        "bands_first": bands_first,
+    }
     labels = labels * present
     if not labels.any():
         raise InputError("the label map has no labelled pixels; 0 means unlabelled, so number the classes from 1")
@@ -99,7 +105,7 @@ def scene_problem(source: Any, label_source: Any, settings: Settings, resumed: R
         model,
         _recipe(settings, data, model),
         name_of(source),
-        scene={"cube": digest, "split": settings.split or "disjoint", **reduction.as_config()},
+        scene=scene | reduction.as_config(),
         files={TRAIN_MASK: _npy(train), TEST_MASK: _npy(test), LABELS: _npy(labels)},
         metrics={"overlap": overlap(train, test, side)},
     )

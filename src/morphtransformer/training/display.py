@@ -12,7 +12,7 @@ _ESTIMATE_AFTER_SECONDS = 2.0
 
 def in_words(seconds: float) -> str:
     if seconds < 90:
-        return f"{seconds:.0f} seconds"
+        return f"{max(2, seconds):.0f} seconds"
     return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
 
 

@@ -62,7 +62,9 @@ def image_problem(source: Any, settings: Settings, resumed: RunConfig | None) ->
                 f"the images have {preprocessing.channels} channels, but {settings.init or settings.backbone} takes"
                 f" {known['channels']}; train from scratch"
             )
-    elif known and (resumed or preprocessing.dtype == "uint8"):  # deeper data may fill any part of its range
+    elif known and (
+        resumed or preprocessing.dtype == known.get("dtype", "uint8") == "uint8"
+    ):  # deeper data may fill any part of its range
         data = with_preprocessing(data, dataclasses.replace(preprocessing, mean=known["mean"], std=known["std"]))
     model = earlier.model if earlier else _model_for(settings, preprocessing.shape)
     return Problem(data, model, choose_recipe(settings, data, model), name_of(source))

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..devices import has_fast_bfloat16, is_out_of_memory, keep_freed_memory
-from ..errors import InputError
+from ..devices import has_fast_bfloat16, keep_freed_memory
+from ..errors import InputError, is_out_of_memory
 from ..files import write_atomically, write_json
 from ..inference import run_folder
 from ..inference.classifier import Classifier
@@ -38,7 +38,7 @@ from .start import starting_model
 
 _COMPILE_FROM_STEPS, _COMPILE_FROM_SECONDS = 10_000, 600  # compiling takes about a minute
 _LEAST_WATCHED = 100
-_DEFAULTS = {"seed": 0, "recipe": "fast"}
+_DEFAULTS = {"seed": 0, "recipe": "fast", "split": "disjoint"}
 
 
 def _resumed_settings(asked: Settings, config: RunConfig, run: Path) -> Settings:

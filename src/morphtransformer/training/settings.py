@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
 from ..models import DEFAULT_MODEL, PRESETS
 
@@ -48,6 +50,9 @@ class Settings:
     split: str | None = None
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.generic):  # as from a sweep over np.arange
+                object.__setattr__(self, name, value.item())
         for name, least, most in (
             ("epochs", 1, math.inf),
             ("image_size", 1, MAX_IMAGE_SIZE),

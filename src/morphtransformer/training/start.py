@@ -1,7 +1,9 @@
 """The weights that a new run starts from."""
 
+import torch
 from torch import nn
 
+from ..errors import InputError
 from ..inference.classifier import open_run
 from ..inference.run_folder import RunConfig
 from ..models import classifier_layer
@@ -28,6 +30,14 @@ def starting_model(config: RunConfig, settings: Settings) -> nn.Module:
     shape = config.preprocessing.shape
     downloads = bool(settings.pretrained or settings.backbone)
     model = config.model.build(len(config.classes), shape[2], shape[:2], pretrained=downloads)
+    if config.model.architecture is None:  # many of timm's models take only some sizes
+        try:
+            with torch.no_grad():
+                model.eval()(torch.zeros(1, shape[2], *shape[:2]))
+        except (AssertionError, RuntimeError, ValueError):
+            raise InputError(
+                f"{config.model.name} cannot take {shape[1]} x {shape[0]} pixels; try --image-size 224"
+            ) from None
     if settings.init:
         _take_over(model, config.classes, settings.init)
     return model
