@@ -15,7 +15,7 @@ from PIL import Image
 from samples import SMALL, arrays, class_folders, picture, save
 
 import morphtransformer as mt
-from morphtransformer import cli
+from morphtransformer import cli, devices
 from morphtransformer.inference.explain import explain
 
 CLASSES = ("=SUM(1)", "-5", "<img src=x onerror=alert(1)> $^$")
@@ -76,6 +76,14 @@ def test_predict_finishes_the_readable_files_and_writes_no_formula(command, fold
     assert status == 1 and "cut.png" in error and "gone.jpg" in error
     assert command("predict", "run0", "data/val", "--out", "all.csv")[0] == 0
     assert len((folder / "all.csv").read_text().splitlines()) == 8
+
+
+def test_forked_workers_predict_in_order(folder, monkeypatch):
+    classifier, paths = mt.load(folder / "run0"), sorted(folder.glob("data/*/*/*.png"))
+    expected = np.concatenate([classifier.predict_proba([path]) for path in paths])
+    monkeypatch.setattr("morphtransformer.data.reading._WORTH_FORKING", 0)
+    with devices.threads(2):
+        np.testing.assert_allclose(classifier.predict_proba(paths), expected, atol=1e-5)
 
 
 def test_paths_pictures_and_arrays_predict_alike(folder):

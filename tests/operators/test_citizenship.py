@@ -49,7 +49,8 @@ def test_calls_from_several_threads():
 @pytest.mark.parametrize("worker_threads", [1, 2])
 def test_forked_workers(worker_threads):
     x, w = torch.randn(1, 4, 60, 60), torch.randn(4, 4, 5, 5)
-    expected = dilation2d(x, w)  # starts the parent's threads, which a fork does not copy
+    with devices.threads(2):
+        expected = dilation2d(x, w)  # starts the parent's threads, which a fork does not copy
     loader = DataLoader(
         [x] * 2, None, num_workers=2, timeout=60, multiprocessing_context="fork",
         collate_fn=lambda x: dilation2d(x, w).numpy().tobytes(),

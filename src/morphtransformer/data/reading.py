@@ -5,10 +5,10 @@ import multiprocessing
 import sys
 import warnings
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -92,27 +92,38 @@ class _Chunks(Dataset[Chunk]):
         return Chunk(indices, pixels[: len(indices)], labels, failures, lossless)
 
 
-def read_chunks(collection: Collection, preprocessing: Preprocessing) -> Iterator[Chunk]:
+def _in_threads(chunks: _Chunks, workers: int) -> Iterator[Chunk]:
+    with ThreadPoolExecutor(workers) as pool:
+        pending: deque[Future[Chunk]] = deque()
+        for number in range(len(chunks)):
+            pending.append(pool.submit(chunks.__getitem__, number))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)
+
+
+def read_chunks(
+    collection: Collection, preprocessing: Preprocessing, then: Callable[[Any], Any] = lambda chunk: chunk
+) -> Iterator[Any]:
+    """Yields `then` of each chunk. It may run in a forked process, so it must not use a GPU."""
     workers, count = torch.get_num_threads(), len(collection)
     size = min(256, _CHUNK_VALUES // math.prod(preprocessing.shape), max(16, count // workers))
     chunks = _Chunks(collection, preprocessing, max(1, size))
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if workers == 1 or len(chunks) == 1 or isinstance(collection.images, np.ndarray):
-        yield from map(chunks.__getitem__, range(len(chunks)))
-    elif can_fork and count >= _WORTH_FORKING:  # threads would queue for the interpreter on small images
-        with warnings.catch_warnings(action="ignore"):
-            loader = DataLoader(
-                chunks, None, num_workers=workers, collate_fn=lambda chunk: chunk,
-                multiprocessing_context="fork", generator=torch.Generator(),
-            )  # fmt: skip
-            results = iter(loader)
-        yield from results
-    else:
+        return (then(chunks[number]) for number in range(len(chunks)))
+    if not can_fork or count < _WORTH_FORKING:
         # A user's Dataset need not be safe to read from several threads.
-        with ThreadPoolExecutor(workers if isinstance(collection.images, list) else 1) as pool:
-            pending: deque[Future[Chunk]] = deque()
-            for number in range(len(chunks)):
-                pending.append(pool.submit(chunks.__getitem__, number))
-                if len(pending) > 2 * workers:
-                    yield pending.popleft().result()
-            yield from (future.result() for future in pending)
+        return map(then, _in_threads(chunks, workers if isinstance(collection.images, list) else 1))
+    # Threads would queue for the interpreter on small images.
+    with warnings.catch_warnings(action="ignore"):
+        return iter(
+            DataLoader(
+                chunks,
+                None,
+                num_workers=workers,
+                collate_fn=then,
+                multiprocessing_context="fork",
+                generator=torch.Generator(),
+            )
+        )

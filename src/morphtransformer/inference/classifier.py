@@ -14,7 +14,7 @@ from ..data.collection import Collection
 from ..data.image_set import ImageSet
 from ..data.prepare import evaluation_images
 from ..data.preprocessing import Normalise
-from ..data.reading import Unreadable, UnreadableError, read_chunks
+from ..data.reading import Chunk, Unreadable, UnreadableError, read_chunks
 from ..data.sources import unlabelled_images
 from ..devices import choose_device, keep_freed_memory
 from ..progress import progress_bar, say
@@ -63,9 +63,15 @@ class Classifier:
     def stream(self, images: Collection) -> Iterator[Predictions]:
         """A chunk at a time, going on past images that cannot be read."""
         keep_freed_memory()
-        for chunk in read_chunks(images, self.config.preprocessing):
+
+        def classify(chunk: Chunk) -> Predictions:
             logits = self.logits(torch.from_numpy(chunk.pixels)) if chunk.indices else torch.empty(0, len(self.classes))
-            yield Predictions([images.name(i) for i in chunk.indices], logits.softmax(1).numpy(), chunk.failures)
+            return Predictions([images.name(i) for i in chunk.indices], logits.softmax(1).numpy(), chunk.failures)
+
+        if self.device.type != "cpu":
+            return map(classify, read_chunks(images, self.config.preprocessing))
+        # Each worker classifies what it decoded, so that the model's threads do not fight the decoders for cores.
+        return read_chunks(images, self.config.preprocessing, classify)
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """`[N, classes]`, for a list of paths or PIL images, or an `[N, H, W, C]` array."""

@@ -21,6 +21,7 @@ class Position:
     step: int = 0
     seconds: float = 0.0  # since the run began, less the time for which it was stopped
     started: float = 0.0  # `seconds` at the first step
+    warmed: float = 0.0  # and after it: it may compile, so it says nothing of the pace
     epoch_started: float = 0.0
     sums: list[float] = field(default_factory=lambda: [0.0, 0.0])  # of this epoch's batches: loss and accuracy
     history: list[list[float | None]] = field(default_factory=list)

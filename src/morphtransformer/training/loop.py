@@ -66,12 +66,12 @@ class Loop:
         position, recipe = self.position, self.recipe
         if recipe.seconds is None:
             return position.step / (self.steps_per_epoch * (recipe.epochs or 1))
-        if not position.step:
+        if position.step < 2:
             return 0.0
-        spent = position.seconds - position.started
+        spent = position.seconds - position.warmed
         # Scoring an image takes less than half as long as training on one.
         scoring = spent / (position.step * recipe.batch_size) * (self.closing_images + len(self.watched.labels)) / 2
-        available = recipe.seconds - position.started
+        available = recipe.seconds - position.warmed
         return spent / max(available - min(scoring + recipe.closing_seconds, available / 2), 1e-9)
 
     def _step(self, chosen: np.ndarray, epoch: int, done: float) -> Tensor:
@@ -142,6 +142,7 @@ class Loop:
                 sums += self._step(batches[batch], epoch, min(done, 1))
                 position.step += 1
                 position.seconds = self.ranks.first_value(monotonic() - self.origin)
+                position.warmed = position.seconds if position.step == 1 else position.warmed
                 done = self._done()
                 position.finished = done >= 1
                 ends_epoch = batch + 1 == steps or position.finished
