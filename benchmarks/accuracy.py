@@ -34,6 +34,7 @@ SUITES: dict[str, dict[str, dict]] = {
         "cifar10, 10 epochs": {"data": "cifar10", "epochs": 10},
         "fashion-mnist, 10 epochs": {"data": "fashion-mnist", "epochs": 10},
         "cifar10, 40 epochs": {"data": "cifar10", "epochs": 40},
+        "cifar10, 60 epochs": {"data": "cifar10", "epochs": 60},
     },
     "race": {
         f"{model}, {epochs} epochs": {"data": "cifar10", "model": model, "epochs": epochs}
