@@ -16,7 +16,7 @@ import torch
 from common import RESULTS, record, seconds
 
 import morphtransformer as mt
-from morphtransformer.devices import peak_memory_mb
+from morphtransformer.devices import peak_memory_mb, reset_peak_memory
 
 # Batch, channels, pixels a side, kernel size, groups, beta.
 WORKSPACES = [
@@ -30,10 +30,7 @@ WORKSPACES = [
 
 def memory_from_now(device: str):
     """Returns a function that gives the peak since this call, over what was in use then, in MB."""
-    if device == "cuda":
-        torch.cuda.reset_peak_memory_stats()
-    else:
-        Path("/proc/self/clear_refs").write_text("5")
+    reset_peak_memory(torch.device(device))
     before = peak_memory_mb(torch.device(device))
     return lambda: peak_memory_mb(torch.device(device)) - before
 

@@ -131,6 +131,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, default=RESULTS / "operators.csv")
-    parser.add_argument("--compile-every", type=int, default=9, help="compiling a cell takes seconds; 0 is never")
+    parser.add_argument("--compile-every", type=int, default=17, help="compiling a cell takes seconds; 0 is never")
     parser.add_argument("--betas", type=float, nargs="*", default=[2, 20])
     run(**vars(parser.parse_args()))

@@ -18,7 +18,7 @@ import torch
 from . import api
 from .data.collection import Collection, Source
 from .data.sources import open_source
-from .devices import choose_device, peak_memory_mb
+from .devices import choose_device, peak_memory_mb, reset_peak_memory
 from .errors import InputError, listed
 from .files import write_json
 from .inference import run_folder
@@ -54,17 +54,20 @@ def _step_seconds(name: str, device: torch.device) -> float:
     """Only to size a shortened run. It is never reported."""
     published, batch = PUBLISHED[name], Recipe().batch_size
     model = create_model(published.model, img_size=published.image_size).to(device)
-    optimiser, times = torch.optim.AdamW(model.parameters(), fused=True), []
-    for count in (2, *[batch] * 5):  # the first call compiles
+    optimiser = torch.optim.AdamW(model.parameters(), fused=True)
+
+    def seconds(count: int) -> float:
         start = monotonic()
         loss = model(torch.randn(count, 3, published.image_size, published.image_size, device=device)).sum()
         loss.backward()
         optimiser.step()
         loss.item()
-        times.append(monotonic() - start)
-        if sum(times[1:]) > 1:
-            break
-    return statistics.median(times[1:])
+        return monotonic() - start
+
+    seconds(2)  # compiles
+    if (pair := seconds(2)) > 0.5:  # whole batches would use up the time that is being shared out
+        return pair * batch / 2
+    return statistics.median(seconds(batch) for _ in range(3))
 
 
 def _train_one(folder: Path, name: str, seed: int, plan: Plan, seconds: float | None, device: str | None) -> None:
@@ -79,12 +82,13 @@ def _train_one(folder: Path, name: str, seed: int, plan: Plan, seconds: float | 
         sizes = dict(zip(sizes, counts, strict=True))
     elif seconds is not None:
         step = _step_seconds(name, choose_device(device))
-        steps = max(1, int((deadline - monotonic()) / step / 1.6))  # the rest is for scoring and checkpoints
+        steps = max(1, int((deadline - monotonic()) / step / 1.8))  # the rest is for scoring and checkpoints
         epochs = min(plan.epochs, max(min(_SHORT_EPOCHS, 1 + steps // 20), steps * batch // len(train)))
         counts = (epochs, min(len(train), steps // epochs * batch), min(len(test), max(batch, steps * batch // 2)))
         sizes = dict(zip(sizes, counts, strict=True))
     parts = {"train": _thinned(train, sizes["train_images"], True), "test": _thinned(test, sizes["test_images"], False)}
     published = PUBLISHED[name]
+    reset_peak_memory(choose_device(device))
     classifier = api.train(
         Source(parts, source.class_order), folder, model=published.model, image_size=published.image_size,
         recipe="paper", epochs=sizes["epochs"], seed=seed, resume=(folder / run_folder.CONFIG).exists(), device=device,

@@ -151,6 +151,7 @@ def test_a_users_network_exports(tmp_path, dynamo):
         mt.nn.Erosion2d(2, 4, (2, 3), stride=2, groups=2, beta=3),
         mt.nn.Opening2d(4, 3, 2, footprint=torch.eye(2)),
         mt.nn.Dilation2d(4, 4, 2, padding=0, dilation=2, groups=4),
+        mt.nn.Erosion2d(4, 4, 2, stride=2, groups=4),
     ).eval()
     x = torch.randn(2, 2, 9, 8)
     torch.onnx.export(model, (x,), tmp_path / "a.onnx", input_names=["x"], dynamo=dynamo)

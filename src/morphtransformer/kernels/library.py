@@ -6,7 +6,6 @@
 import functools
 import importlib
 import importlib.util
-import operator
 import os
 import shutil
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey
+from torch._C import DispatchKey, DispatchKeySet
 
 from . import reference
 from .window import NO_WINNER, Window, compute_dtype, empty_images, is_channels_last, winner_dtype
@@ -120,11 +119,9 @@ def _is_plain(tensor: Tensor) -> bool:
 
 
 # Dense CPU tensors; not subclasses, wrappers of transforms, or views that are still to be negated.
-_PLAIN_KEYS = {
-    functools.reduce(operator.or_, map(torch._C.DispatchKeySet, keys)).raw_repr()
-    for inference in [(DispatchKey.CPU, DispatchKey.AutocastCPU)]
-    for keys in (inference, (*inference, DispatchKey.ADInplaceOrView, DispatchKey.AutogradCPU))
-}
+_DENSE = DispatchKeySet(DispatchKey.CPU) | DispatchKeySet(DispatchKey.AutocastCPU)
+_TRACKED = _DENSE | DispatchKeySet(DispatchKey.ADInplaceOrView) | DispatchKeySet(DispatchKey.AutogradCPU)
+_PLAIN_KEYS = {_DENSE.raw_repr(), _TRACKED.raw_repr()}
 call_forward, call_backward = _below_autograd(forward_op, _forward), _below_autograd(backward_op, _backward)
 
 

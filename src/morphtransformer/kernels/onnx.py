@@ -14,8 +14,16 @@ from .window import Window
 def max_plus(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
     _, _, height, width = window.output_size(input.shape, weight.shape)
     signed = input.to(weight.dtype) if window.sign > 0 else -input.to(weight.dtype)
-    padded = functional.pad(signed, (window.left, window.right, window.top, window.bottom), value=-math.inf)
     per_channel = weight.shape[0] == window.groups and weight.shape[1] == 1
+    kernel = (int(weight.shape[2]), int(weight.shape[3]))
+    is_pooling = (window.stride_h, window.stride_w) == kernel and window.dilation_h == window.dilation_w == 1
+    sides = window.left, window.right, window.top, window.bottom
+    if per_channel and is_pooling and not beta and sides == (0, kernel[1] - 1, 0, kernel[0] - 1):
+        # Each pixel meets one tap only, and a max pool is several times quicker than strided slices.
+        heights = weight.transpose(0, 1).repeat(1, 1, height, width)[..., : input.shape[2], : input.shape[3]]
+        best = functional.max_pool2d(signed + heights, kernel, ceil_mode=True)
+        return (best if window.sign > 0 else -best).to(input.dtype)
+    padded = functional.pad(signed, sides, value=-math.inf)
 
     def sums() -> Iterator[Tensor]:
         for row, column in itertools.product(range(weight.shape[2]), range(weight.shape[3])):

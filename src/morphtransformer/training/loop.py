@@ -24,10 +24,6 @@ _LOOK_SECONDS = 0.5  # reading the loss waits for a GPU, so it is not done at ev
 _SETTLING_IMAGES, _UNSETTLED_STEPS = 1024, 40
 
 
-class DivergedError(InputError):
-    """The loss or the weights stopped being finite."""
-
-
 def _seed_for(*numbers: int) -> int:
     return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0] >> 1)
 
@@ -123,7 +119,7 @@ class Loop:
 
     def _refuse_nan(self, values: list[Tensor]) -> None:
         if not all(self.ranks.gathered(bool(torch.stack([value.isfinite().all() for value in values]).all()))):
-            raise DivergedError(
+            raise InputError(
                 f"the loss turned NaN or infinite in epoch {len(self.position.history) + 1}; the run keeps its last"
                 f" good state. Train again with an --lr below {self.recipe.lr:g}"
             )
@@ -154,7 +150,7 @@ class Loop:
                     continue
                 if ends_epoch and (position.finished or position.step < _UNSETTLED_STEPS):
                     self._settle_norms(batches)
-                self.ranks.average([sums, *(buffer for buffer in self.model.buffers() if buffer.is_floating_point())])
+                self.ranks.average([sums, *(b for name, b in self.model.named_buffers() if "running_" in name)])
                 self._refuse_nan([sums, *self.model.state_dict().values()])
                 if ends_epoch:
                     figures = [*(sums / (batch + 1)).tolist(), *self._watch()]
