@@ -25,7 +25,8 @@ from .run_folder import RunConfig
 
 def inference_batch_size(shape: tuple[int, ...], device: torch.device) -> int:
     """On a CPU, few enough images for their features to stay in the cache."""
-    return min(1024, max(4, (1 << 17 if device.type == "cpu" else 1 << 22) // math.prod(shape[:2])))
+    most, pixels = (128, 1 << 19) if device.type == "cpu" else (1024, 1 << 22)
+    return min(most, max(4, pixels // math.prod(shape[:2])))
 
 
 class Predictions(NamedTuple):
