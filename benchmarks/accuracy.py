@@ -14,6 +14,7 @@ from common import RESULTS, record
 import morphtransformer as mt
 
 VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 2}  # never reads the test split
+RACE_SECONDS = 160
 SWITCHES = {
     "morphology": {},
     "depthwise convolution": {"mixer": "conv"},
@@ -37,14 +38,16 @@ SUITES: dict[str, dict[str, dict]] = {
         "cifar10, 60 epochs": {"data": "cifar10", "epochs": 60},
     },
     "race": {
-        f"{model}, {epochs} epochs": {"data": "cifar10", "model": model, "epochs": epochs}
-        for model, budgets in (
-            ("morph_nano", (3, 4)),
-            ("small_cnn", (3, 4)),
-            ("compact_transformer", (4,)),
-            ("resnet18", (3,)),
-        )
-        for epochs in budgets
+        **{
+            f"{model}, {epochs} epochs": {"data": "cifar10", "model": model, "epochs": epochs}
+            for model in ("morph_nano", "small_cnn")
+            for epochs in (4, 5)
+        },
+        # About twice the time that morph_nano needs for 88%.
+        **{
+            f"{model}, timed": {"data": "cifar10", "model": model, "time": RACE_SECONDS}
+            for model in ("compact_transformer", "resnet18")
+        },
     },
     "paper": {"Morph32, 10 epochs": {"data": "cifar10", "model": "morph_paper", "recipe": "paper", "epochs": 10}},
     "ablation": {
