@@ -14,7 +14,7 @@ from common import RESULTS, record
 import morphtransformer as mt
 
 VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 2}  # never reads the test split
-RACE_SECONDS = 160
+RACE_SECONDS = 195
 SWITCHES = {
     "morphology": {},
     "depthwise convolution": {"mixer": "conv"},

@@ -42,6 +42,8 @@ def race(contenders: dict[str, Callable[[], object]], rounds: int = 5) -> dict[s
     for _ in range(rounds):
         for name, work in contenders.items():
             if sum(times[name]) < 0.25:
+                if min(times[name]) < 0.05:
+                    work()  # or it would pay for the heap and the caches as the one before left them
                 times[name].append(seconds(work, min(100, 1 + int(0.004 / min(times[name])))))
     return {name: 1000 * statistics.median(taken) for name, taken in times.items()}
 
