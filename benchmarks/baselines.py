@@ -1,4 +1,4 @@
-"""Two peers of morph_nano's size and cost. Importing this registers them with timm, so `--model` finds them.
+"""Two peers near morph_nano's size and cost. Importing this registers them with timm, so `--model` finds them.
 
 Both get what helped morph_nano: the whitening stem, pooling after each widening convolution, and SiLU.
 """
