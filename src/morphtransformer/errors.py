@@ -17,3 +17,8 @@ def listed(names: Collection[object], most: int = 12) -> str:
 def is_out_of_memory(error: BaseException) -> bool:
     words = ("out of memory", "can't allocate memory", "not enough memory")
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and any(w in str(error) for w in words))
+
+
+def one_line(reason: object) -> str:
+    """Another library's message, to quote inside one of ours."""
+    return " ".join(str(reason).split())

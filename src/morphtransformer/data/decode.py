@@ -85,10 +85,12 @@ def _deep_tiff(file: BinaryIO) -> Picture | None:
         pixels = _upright(_bands_last(series.asarray(maxworkers=1), series.axes), page.tags.valueof("Orientation"))
         if page.photometric == kinds.MINISWHITE and pixels.dtype.kind == "u":
             pixels = (2**page.bitspersample - 1) - pixels
+        if pixels.shape[2] not in (2, 4) or not any(page.extrasamples):
+            return Picture(pixels)
         # Common writers call any fourth band alpha. Real opacity is mostly all or nothing, or even.
         last = pixels[..., -1]
         is_mask = np.mean((last == 0) | (last == last.max())) > 0.8
-        return Picture(pixels, bool(pixels.shape[2] in (2, 4) and any(page.extrasamples) and is_mask))
+        return Picture(pixels, bool(is_mask))
 
 
 def _from_file(file: BinaryIO, least_size: tuple[int, int] | None) -> Picture:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from ..errors import InputError
+from ..errors import InputError, one_line
 from .arrays import labelled_images
 from .cache import data_folder
 from .collection import Source
@@ -47,9 +47,8 @@ def _fetch(name: str, part: str) -> Any:
         with FileLock(folder / "download.lock"), contextlib.redirect_stdout(sys.stderr):
             return load(folder, download=True, **which)
     except (OSError, RuntimeError, HTTPException) as error:
-        reason = " ".join(str(error).split())
         raise InputError(
-            f"could not download {name} ({reason}); check the connection, or put its files in {folder}"
+            f"could not download {name} ({one_line(error)}); check the connection, or put its files in {folder}"
             " or in a folder named by MORPHTRANSFORMER_DATA"
         ) from None
     finally:

@@ -104,7 +104,7 @@ def explain(classifier: Classifier, image: ImageLike) -> Explanation:
         pixels = preprocessing.conform(decode(image, preprocessing.shape[:2]))
     except InputError as error:
         raise InputError(f"cannot read {image!s}: {error}") from None
-    stored = torch.tensor(pixels.copy())[None]
+    stored = torch.from_numpy(pixels.copy())[None]
     confidence, number = classifier.logits(stored)[0].softmax(0).max(0)
     heat = _heat(classifier, stored, int(number)).numpy()
     return Explanation(pixels, classifier.classes[int(number)], float(confidence), heat, _stages(classifier, stored))

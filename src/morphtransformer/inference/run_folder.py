@@ -19,7 +19,7 @@ from torch import Tensor
 from ..data.image_set import ImageSet
 from ..data.preprocessing import Preprocessing
 from ..data.splits import Split
-from ..errors import InputError
+from ..errors import InputError, one_line
 from ..files import write_atomically, write_csv, write_json
 from ..models import Architecture, ModelSpec
 
@@ -65,7 +65,7 @@ def reading(path: Path) -> Iterator[None]:
         csv.Error,
         safetensors.SafetensorError,
     ) as error:
-        reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        reason = one_line(f"{type(error).__name__}: {error}")[:200]
         raise InputError(f"{path} is damaged ({reason}); restore it from a copy, or train again") from None
 
 

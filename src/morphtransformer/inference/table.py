@@ -14,13 +14,14 @@ from .classifier import Classifier
 _COLUMNS = ("path", "label", "confidence")
 
 
+def _first_line(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.readline(200).strip()
+
+
 def write_predictions(classifier: Classifier, paths: Sequence[Path], out: Path | None) -> None:
     """To `out`, or else to standard output. Raises for the unreadable images once the others are written."""
-    if (
-        out
-        and out.exists()
-        and out.read_bytes()[:200].partition(b"\n")[0].strip() not in (b"", ",".join(_COLUMNS).encode())
-    ):
+    if out and out.exists() and _first_line(out) not in (b"", ",".join(_COLUMNS).encode()):
         raise InputError(f"--out {out} would overwrite a table that is not one of predictions; choose another name")
     images = unlabelled_images(paths, classifier.config.preprocessing.channels)
     failures: list[Unreadable] = []

@@ -82,7 +82,7 @@ class Architecture:
         return Architecture(**fields)
 
     def suited_to(self, size: tuple[int, int], channels: int) -> "Architecture":
-        """Strides that leave the last stage a map of 4 to 8 pixels a side."""
+        """Strides that leave the last stage a map of about 4 to 14 pixels a side."""
         if self.stem == "none":
             return self
         halvings = max(0, int(math.log2(math.sqrt(size[0] * size[1]) / 3.5)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import nn
 
-from ..errors import InputError
+from ..errors import InputError, one_line
 from .architecture import PRESETS
 
 
@@ -43,7 +43,7 @@ def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any)
         except TypeError:  # only models with a position encoding take a size
             return timm.create_model(name, pretrained, **arguments)
     except Exception as error:  # the hub's client raises all kinds
-        reason = " ".join(str(error).split())[:160]
+        reason = one_line(error)[:160]
         action = f"download or load the weights of {name}" if pretrained else f"build {name}"
         remedy = "check the connection and the name" if pretrained else "try another --image-size or model"
         raise InputError(f"could not {action} ({reason}); {remedy}") from None

@@ -97,7 +97,7 @@ class MorphTransformer(nn.Module):
 
     def __init__(self, architecture: Architecture, num_classes: int, in_chans: int) -> None:
         super().__init__()
-        self.architecture, self.num_classes, self.in_chans = architecture, num_classes, in_chans
+        self.architecture, self.in_chans = architecture, in_chans
         self.stem, inputs = _stem(in_chans, architecture)
         count, sizes = sum(architecture.depths), architecture.kernel_sizes
         kernel_sizes = (sizes[number * len(sizes) // count] for number in range(count))

@@ -121,9 +121,7 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                             move_input(plan, call.input, real, pixels, where, sign, IN)
                             fill(grad_pixels, plan.input_length if backward else 0, real(0))
                             loaded = True
-                        move_output(
-                            plan, call.output, real, outputs, where, block, real(1) if backward else sign, False
-                        )
+                        move_output(plan, call.output, real, outputs, where, block, real(1) if backward else sign, IN)
                         element = shifted(pointer(call.weight, real), weight_rows[block])
                         for i in range(count):
                             at = busy[i]
