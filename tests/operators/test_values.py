@@ -88,12 +88,15 @@ def test_wide_and_large_shapes(backend, size, element, groups, layout):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("size", [(2, 19, 7, 10), (1, 3, 151, 90)])
-@pytest.mark.parametrize(("kernel", "padding"), [((2, 2), "same"), ((2, 2), "valid"), ((3, 3), (1, 2))])
+@pytest.mark.parametrize("size", [(2, 19, 7, 10), (2, 32, 56, 55), (1, 3, 151, 190)])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "padding"),
+    [(2, 2, "same"), (2, 2, "valid"), (3, 3, (1, 2)), (3, 2, "same"), (3, 2, "valid"), (3, (1, 2), (2, 0))],
+)
 @pytest.mark.parametrize("backend", ["numba"], indirect=True)
-def test_windows_side_by_side(size, kernel, padding, layout):
-    x, w = torch.randn(size).to(memory_format=layout).bfloat16(), torch.randn(size[1], 1, *kernel)
-    settings = {"stride": kernel, "padding": padding, "groups": size[1]}
+def test_pooling_windows(size, kernel, stride, padding, layout):
+    x, w = torch.randn(size).to(memory_format=layout).bfloat16(), torch.randn(size[1], 1, kernel, kernel)
+    settings = {"stride": stride, "padding": padding, "groups": size[1]}
     y, grad_x, grad_w = with_gradients(brute_erosion, x.float(), w, **settings)
     assert_equal(with_gradients(M.erosion2d, x, w, **settings), (y.bfloat16(), grad_x.bfloat16(), grad_w))
 

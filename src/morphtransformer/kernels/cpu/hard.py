@@ -83,7 +83,7 @@ def gather_kernel(dtype: str, taps: int, pooling: bool) -> Any:
     """The backward pass of a small per-channel window, in float32 and without a scatter.
 
     At a stride of 1 each pixel collects from the outputs that it won, following the tiling of the mirrored window.
-    With `pooling` the windows lie side by side, so each hands its gradient out, following the forward tiling.
+    With `pooling` the windows are strided, and each hands its gradient out, following the forward tiling.
     A task is a fixed range of units, so that every sum has a fixed order.
     """
     stored, _ = number_types(dtype)
@@ -111,6 +111,7 @@ def gather_kernel(dtype: str, taps: int, pooling: bool) -> Any:
                     fill(winners, plan.input_length, np.int8(NO_WINNER))
                     bordered = tile
                 if pooling:
+                    fill(result, plan.input_length, np.float32(0))
                     move_output(plan, call.input, stored, grads, where, where[1], one, IN)
                     move_output(plan, call.state, np.int8, winners, where, where[1], np.int8(1), IN)
                 else:

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic
 
-from .simd import I64, VECTOR_BYTES, broadcast, call_llvm, emits, masked_store, opaque, vector_at, vector_of
+from .simd import I64, VECTOR_BYTES, broadcast, call_llvm, emits, opaque, vector_at, vector_of
 
 # Zen 5 adds and takes maxima on the same two ports. `x * 1 + w` is exact, and runs on the other two.
 _ADD_BY_MULTIPLYING = (config.CPU_NAME or binding.get_host_cpu_name()) == "znver5"
@@ -105,7 +105,8 @@ def route_tile(typer: Any, tap_count: Any, is_pooling: Any, arguments: Any) -> A
                 grad = builder.select(won, grad, floats(None))
                 builder.store(builder.fadd(builder.load(flow), grad), flow)
                 if pooling:
-                    masked_store(builder, grad, vector_at(builder, result, place, floats), mask)
+                    target = vector_at(builder, result, place, floats)
+                    builder.store(builder.fadd(builder.load(target, align=1), grad), target, align=1)
                 else:
                     total = builder.fadd(total, grad)
             if not pooling:

@@ -21,6 +21,7 @@ _WORK_PER_OUTPUT = 20
 _WORK_PER_SCATTER = 50
 _WORK_PER_EXPONENTIAL = 10
 _GATHERED_TAPS = 25 if WIDE else 9  # each needs a register
+_WHOLE_IMAGE_BYTES = 96 << 10
 _TASKS_PER_THREAD = 8  # evens out threads that start late or run slowly
 
 
@@ -113,6 +114,15 @@ def scatter_job(
     return Job(kernel, plan, threads, output_size[0], runs, parts * (1 + halves)), runs * copies, sum_dtype
 
 
+def _covers(input_size: Sizes, output_size: Sizes, kernel: Sizes, window: Window) -> bool:
+    """Whether every pixel lies in some window."""
+    strides, starts = (window.stride_h, window.stride_w), (window.top, window.left)
+    axes = zip(input_size[2:], output_size[2:], kernel, strides, starts, strict=True)
+    return (window.dilation_h, window.dilation_w) == (1, 1) and all(
+        stride <= taps and (outputs - 1) * stride + taps >= start + size for size, outputs, taps, stride, start in axes
+    )
+
+
 @functools.lru_cache(maxsize=512)
 def gather_job(
     input_size: Sizes, weight_size: Sizes, window: Window, dtype: torch.dtype, channels_last: bool, threads: int
@@ -124,11 +134,13 @@ def gather_job(
     output_size, strides = window.output_size(input_size, weight_size), (window.stride_h, window.stride_w)
     down, across = window.dilation_h * (kernel_h - 1), window.dilation_w * (kernel_w - 1)
     sides = down - window.top, down - window.bottom, across - window.left, across - window.right
-    covers = output_size[2] * kernel_h >= input_size[2] + window.top
-    covers &= output_size[3] * kernel_w >= input_size[3] + window.left
-    pooling = covers and strides == (kernel_h, kernel_w) == (down + 1, across + 1)
-    if pooling:
+    pooling = strides != (1, 1) and _covers(input_size, output_size, (kernel_h, kernel_w), window)
+    if pooling and strides == (kernel_h, kernel_w):
         plan = tiling(input_size, weight_size, window, 4, channels_last, 0.0)
+    elif pooling:  # the windows overlap, so tiles would too
+        plan = tiling(input_size, weight_size, window, 4, channels_last, 0.0, tile_bytes=_WHOLE_IMAGE_BYTES)
+        if plan.tiles > 1:
+            return None
     elif strides == (1, 1) and min(sides) >= 0:
         mirrored = Window(1, 1, *sides, window.dilation_h, window.dilation_w, channels, 1)
         plan = tiling(output_size, weight_size, mirrored, 4, channels_last, 0.0)

@@ -130,6 +130,7 @@ def tiling(
     itemsize: int,
     channels_last: bool,
     beta: float,
+    tile_bytes: int = _TILE_BYTES,
 ) -> Tiling:
     images, outputs, height, width = window.output_size(input_size, weight_size)
     _, group_inputs, kernel_h, kernel_w = weight_size
@@ -151,7 +152,7 @@ def tiling(
     pixels_per_vector = lanes // output_pixel_step
 
     slab_bytes = slab_channels * itemsize * window.stride_h * window.stride_w
-    pixels = min(_TILE_BYTES // (itemsize * output_pixel_step), _SLAB_BYTES // slab_bytes)
+    pixels = min(tile_bytes // (itemsize * output_pixel_step), _SLAB_BYTES // slab_bytes)
     tile_height, tile_width = _tile_size(height, width, pixels, kernel_h, kernel_w)
     down = _axis(tile_height, kernel_h, window.stride_h, window.dilation_h)
     across = _axis(tile_width, kernel_w, window.stride_w, window.dilation_w)

@@ -95,10 +95,6 @@ def opaque(builder: Any, value: Any) -> Any:
     return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
 
 
-def masked_store(builder: Any, vector: Any, target: Any, mask: Any) -> None:
-    call_llvm(builder, "llvm.masked.store.{}.p0", vector.type, ir.VoidType(), vector, target, I32(1), mask)
-
-
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     numbers = ir.VectorType(I32, lanes)(list(range(lanes)))
     return builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32), lanes))
@@ -211,7 +207,7 @@ def store_first(typer: Any, start: Any, offset: Any, value: Any, count: Any) -> 
     def emit(builder: Any, _: Any, at: Any, by: Any, vector: Any, lanes: Any) -> None:
         stored = _narrowed(builder, vector, start)
         target, mask = (vector_at(builder, at, by, stored.type), _first_lanes(builder, lanes, stored.type.count))
-        masked_store(builder, stored, target, mask)
+        call_llvm(builder, "llvm.masked.store.{}.p0", stored.type, ir.VoidType(), stored, target, I32(1), mask)
 
     return emits(types.void, (start, types.int64, value, types.int64), emit)
 
