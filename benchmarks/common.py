@@ -53,9 +53,8 @@ def write_csv(path: Path, rows: list[dict], device: str = "cpu") -> None:
     rows = [{k: float(f"{v:.4g}") if isinstance(v, float) else v for k, v in row.items()} for row in rows]
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="") as file:
-        writer = csv.DictWriter(
-            file, [*dict.fromkeys(name for row in rows for name in row), "hardware"], lineterminator="\n"
-        )
+        columns = dict.fromkeys(name for row in rows for name in row if name != "hardware")
+        writer = csv.DictWriter(file, [*columns, "hardware"], lineterminator="\n")
         writer.writeheader()
         writer.writerows({"hardware": hardware(device)} | row for row in rows)
 
