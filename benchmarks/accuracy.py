@@ -13,7 +13,8 @@ from common import RESULTS, record
 
 import morphtransformer as mt
 
-VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 2}  # never reads the test split
+VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 3}  # never reads the test split
+SEEDS = range(3)
 RACE_SECONDS = 195
 SWITCHES = {
     "morphology": {},
@@ -27,21 +28,31 @@ SWITCHES = {
     "fixed 3 x 3 kernels": {"kernel_sizes": 3},
     "dilation alone": {"operations": "dilation"},
     "erosion alone": {"operations": "erosion"},
+    "downsampling by max pool": {"downsample": "maxpool"},
 }
 SUITES: dict[str, dict[str, dict]] = {
     "headline": {
         "digits": {"data": "digits"},
         "cifar10, 2 epochs": {"data": "cifar10", "epochs": 2},
-        "cifar10, 10 epochs": {"data": "cifar10", "epochs": 10},
-        "fashion-mnist, 10 epochs": {"data": "fashion-mnist", "epochs": 10},
+        **{
+            f"{data}, 10 epochs, seed {seed}": {"data": data, "epochs": 10, "seed": seed}
+            for data in ("cifar10", "fashion-mnist")
+            for seed in SEEDS
+        },
         "cifar10, 40 epochs": {"data": "cifar10", "epochs": 40},
-        "cifar10, 60 epochs": {"data": "cifar10", "epochs": 60},
+        "morph_tiny, cifar10, 10 epochs": {"data": "cifar10", "model": "morph_tiny", "epochs": 10},
     },
     "race": {
         **{
-            f"{model}, {epochs} epochs": {"data": "cifar10", "model": model, "epochs": epochs}
+            f"{model}, {epochs} epochs, seed {seed}": {
+                "data": "cifar10",
+                "model": model,
+                "epochs": epochs,
+                "seed": seed,
+            }
+            for epochs in (3, 4)
+            for seed in SEEDS
             for model in ("morph_nano", "small_cnn")
-            for epochs in (4, 5)
         },
         # About twice the time that morph_nano needs for 88%.
         **{
@@ -53,7 +64,7 @@ SUITES: dict[str, dict[str, dict]] = {
     "ablation": {
         f"{name}, seed {seed}": VALIDATION | {"architecture": changes, "seed": seed}
         for name, changes in SWITCHES.items()
-        for seed in range(3 if name in ("morphology", "depthwise convolution") else 1)
+        for seed in (SEEDS if name in ("morphology", "depthwise convolution", "identity") else [0])
     },
 }
 

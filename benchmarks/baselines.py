@@ -1,52 +1,49 @@
-"""Two peers near morph_nano's size and cost. Importing this registers them with timm, so `--model` finds them.
+"""Two peers of morph_nano's cost. Importing this registers them with timm, so `--model` finds them.
 
-Both get what helped morph_nano: the whitening stem, pooling after each widening convolution, and SiLU.
+Both get all that helped morph_nano and is not morphology: the whitening stem, a 2 x 2 first convolution, pooling
+after each widening convolution, SiLU, and the soft maximum before the classifier.
 """
 
-import torch
 from timm.models import register_model
 from torch import Tensor, nn
 
 from morphtransformer.models.mixers import Attention, convolution
-from morphtransformer.models.network import Residual, Whitening, norm
+from morphtransformer.models.network import Residual, Whitening, norm, soft_maximum
 
 
-def _widen(inputs: int, width: int) -> list[nn.Module]:
-    return [convolution(inputs, width, 3), nn.MaxPool2d(2, ceil_mode=True), norm(width), nn.SiLU()]
+class _SoftMaximum(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return soft_maximum(x)
+
+
+def _pooled(widening: nn.Conv2d) -> list[nn.Module]:
+    return [widening, nn.MaxPool2d(2, ceil_mode=True), norm(widening.out_channels), nn.SiLU()]
+
+
+def _start(channels: int) -> list[nn.Module]:
+    first = nn.Conv2d(8 * channels, 32, 2, bias=False)
+    return [Whitening(channels), *_pooled(first), *_pooled(convolution(32, 64, 3))]
+
+
+def _head(width: int, classes: int) -> list[nn.Module]:
+    return [norm(width), _SoftMaximum(), nn.Linear(width, classes)]
 
 
 def _convolving(width: int) -> nn.Module:
     return Residual(convolution(width, width, 3), norm(width), nn.SiLU())
 
 
-class _MaxPool(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x.amax((2, 3))
-
-
-class _SequencePool(nn.Module):
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.score = convolution(width, 1, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (x.flatten(2) * torch.softmax(self.score(x).flatten(2), 2)).sum(2)
-
-
 @register_model
 def small_cnn(pretrained: bool = False, num_classes: int = 10, in_chans: int = 3, **_: object) -> nn.Module:
-    stages = [*_widen(8 * in_chans, 32), *_widen(32, 64), _convolving(64), *_widen(64, 160), _convolving(160)]
-    return nn.Sequential(Whitening(in_chans), *stages, norm(160), _MaxPool(), nn.Linear(160, num_classes))
+    stages = [_convolving(64), *_pooled(convolution(64, 160, 3)), _convolving(160)]
+    return nn.Sequential(*_start(in_chans), *stages, *_head(160, num_classes))
 
 
 @register_model
 def compact_transformer(pretrained: bool = False, num_classes: int = 10, in_chans: int = 3, **_: object) -> nn.Module:
-    """After CCT (Hassani et al., 2021): a convolutional tokeniser, transformer blocks and sequence pooling."""
-    width, layers = 96, []
-    for _number in range(3):
-        layers += [
-            Residual(norm(width), Attention(width), convolution(width, width, 1)),
-            Residual(convolution(width, 2 * width, 1), norm(2 * width), nn.SiLU(), convolution(2 * width, width, 1)),
-        ]
-    tokeniser = [Whitening(in_chans), *_widen(8 * in_chans, 32), *_widen(32, width)]
-    return nn.Sequential(*tokeniser, *layers, norm(width), _SequencePool(width), nn.Linear(width, num_classes))
+    """A convolutional tokeniser and a transformer, after CCT (Hassani et al., 2021). One wide block learnt soonest."""
+    width = 192
+    tokeniser = [*_start(in_chans), *_pooled(convolution(64, width, 3))]
+    attend = Residual(norm(width), Attention(width), convolution(width, width, 1))
+    mlp = Residual(convolution(width, 2 * width, 1), norm(2 * width), nn.SiLU(), convolution(2 * width, width, 1))
+    return nn.Sequential(*tokeniser, attend, mlp, *_head(width, num_classes))

@@ -1,5 +1,7 @@
 """One contract for every preset and switch."""
 
+import math
+
 import pytest
 import timm
 import torch
@@ -12,6 +14,7 @@ from morphtransformer.models.mixers import Mixer
 SWITCHES = [
     *({"mixer": mixer} for mixer in ("identity", "avgpool", "maxpool", "conv", "attention")),
     {"across_channels": True, "conv_after": True, "kernel_sizes": 3},
+    {"pass_through": True, "overlap": False, "small_first_kernel": False, "pool": "max"},
     {"operations": "erosion", "attention": True, "beta": 2, "downsample": "maxpool"},
 ]
 
@@ -46,7 +49,28 @@ def test_sizes_and_morphology_in_every_block(name, least, most):
         PRESETS[name].depths
     )
     sizes = [mixer.branches[0].kernel_size[0] for mixer in mixers]
-    assert sizes == sorted(sizes) and set(sizes) == {3, 5, 7}
+    assert sizes == sorted(sizes) and set(sizes) == set((3, 5, 7)[: len(sizes)])
+
+
+def test_soft_pooling_is_the_log_of_the_mean_exponential():
+    model = mt.create_model(num_classes=0, widths=(8, 8, 8))
+    maps = (100 * torch.randn(2, 8, 3, 5)).requires_grad_()  # exp alone would overflow
+    found, expected = model.forward_head(maps), maps.logsumexp((2, 3)) - math.log(15)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(each.sum(), maps) for each in (found, expected)))
+
+
+def test_elements_start_as_domes():
+    entry = mt.create_model(element_std=1e-9, element_dome=0.5).stages[0].entry
+    dome = torch.tensor([[-1, -0.5, -1], [-0.5, 0, -0.5], [-1, -0.5, -1]])
+    torch.testing.assert_close(entry.pool.weight, dome.expand(32, 1, 3, 3))
+
+
+@pytest.mark.parametrize("size", [(32, 32), (28, 31), (33, 45)])
+def test_each_stage_halves_a_whitened_image_and_rounds_up(size):
+    backbone = timm.create_model("morph_nano", img_size=size, features_only=True)
+    expected = [tuple(math.ceil(side / reduction) for side in size) for reduction in (2, 4, 8)]
+    assert [each.shape[2:] for each in backbone(torch.randn(2, 3, *size))] == expected
 
 
 def test_a_wrong_shape_is_named():

@@ -12,6 +12,7 @@ from samples import SMALL, arrays, class_folders, picture, save
 import morphtransformer as mt
 from morphtransformer import InputError
 from morphtransformer.training import loop, optimisers, run
+from morphtransformer.training.recipes import Recipe
 from morphtransformer.training.settings import parse_time
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -64,7 +65,35 @@ def test_twelve_bits_in_sixteen_and_many_channels(tmp_path):
     assert train((deep, y), tmp_path, epochs=10).metrics["accuracy"] == 1
 
 
-@pytest.mark.parametrize("settings", [{}, {"recipe": "paper", "model": "morph_paper"}])
+def test_the_rate_warms_up_holds_and_falls():
+    rates = [Recipe(warmup=0.1, hold=0.4).rate_at(done) for done in (0, 0.1, 0.3, 0.4, 0.7, 1)]
+    assert rates == pytest.approx([0.05, 1, 1, 1, 0.5, 0])
+    assert Recipe(warmup=0.2).rate_at(0.6) == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("size", "settings", "early"),
+    [
+        ((32, 48), {}, (24, 36)),
+        ((28, 48), {}, (28, 48)),
+        ((32, 32), {"recipe": "paper"}, (32, 32)),
+        ((32, 32), {"model": "test_resnet", "architecture": None}, (24, 24)),
+        ((32, 32), {"model": "test_vit", "architecture": None}, (32, 32)),  # it takes one size alone
+    ],
+)
+def test_early_steps_see_smaller_images(tmp_path, monkeypatch, size, settings, early):
+    seen, original = [], loop.Loop.run
+
+    def watched(self):
+        self.forward = lambda images: seen.append(images.shape[2:]) or self.model(images)
+        original(self)
+
+    monkeypatch.setattr(loop.Loop, "run", watched)
+    train(arrays(4, size=size), tmp_path, epochs=10, holdout=0, **settings)
+    assert seen == [early] * 6 + [size] * 4
+
+
+@pytest.mark.parametrize("settings", [{"image_size": 32}, {"recipe": "paper", "model": "morph_paper"}])
 @pytest.mark.parametrize(("step", "checkpoint_seconds"), [(0, 999), (7, 999), (7, 0)])
 def test_resuming_is_bit_identical(tmp_path, monkeypatch, settings, step, checkpoint_seconds):
     train(arrays(), tmp_path / "whole", flips=True, **settings)
@@ -265,7 +294,7 @@ def test_muon_steps_towards_the_nearest_orthogonal_matrix():
     weight = torch.zeros(6, 4, 2, 2).to(memory_format=torch.channels_last).requires_grad_()
     weight.grad = torch.randn(6, 4, 2, 2)
     left, _, right = torch.linalg.svd(weight.grad.flatten(1), full_matrices=False)
-    optimisers.Muon([weight], 1, 0, torch.float32).step()
+    optimisers.Muon([weight], Recipe(lr=1, weight_decay=0), torch.float32).step()
     assert torch.linalg.matrix_norm(weight.flatten(1) + left @ right, 2) < 0.35
 
 

@@ -4,6 +4,9 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+_SHRUNK_SIDE = 0.75
 
 
 def _reflected(places: Tensor, size: int) -> Tensor:
@@ -31,6 +34,11 @@ def shift_and_flip(stored: Tensor, reach: float, mirror: Tensor | None, turn: bo
         pixels = torch.where(transposed[:, None, None], pixels.mT, pixels)
     pixels += torch.arange(count, device=stored.device)[:, None, None] * (height * width)
     return stored.reshape(-1, channels)[pixels]
+
+
+def shrink(images: Tensor) -> Tensor:
+    """Every pixel still counts towards the result, so a small defect fades but does not vanish."""
+    return functional.interpolate(images, [round(side * _SHRUNK_SIDE) for side in images.shape[2:]], mode="bilinear")
 
 
 def vary_light(images: Tensor, strength: float) -> Tensor:

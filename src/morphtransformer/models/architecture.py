@@ -1,6 +1,7 @@
 """The description of a network, and the named ones."""
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ CHOICES = {
     "operations": ("both", "dilation", "erosion"),
     "stem": ("whitening", "strided", "none"),
     "downsample": ("dilation", "maxpool", "conv"),
-    "pool": ("mean", "max", "centre", "vote"),
+    "pool": ("mean", "max", "softmax", "centre", "vote"),
 }
 _WHITENED_CHANNELS = 4
 
@@ -40,6 +41,10 @@ class Architecture:
     downsample: str = "dilation"
     pool: str = "mean"
     head_width: int = 0
+    pass_through: bool = True  # the mixer's last quarter; otherwise the convolution takes it too
+    overlap: bool = False  # a downsampling dilation is a pixel wider than its stride
+    element_dome: float = 0.0  # an element starts this much lower at the middle of each edge than at its centre
+    small_first_kernel: bool = False  # 2 x 2 after whitening, where the map is largest
 
     def __post_init__(self) -> None:
         def require(condition: bool, name: str, wanted: str) -> None:
@@ -54,7 +59,7 @@ class Architecture:
             require(all(isinstance(v, int) and v >= least for v in values), name, f"whole numbers of at least {least}")
             require(name == "kernel_sizes" or len(values) == len(self.widths), name, "one for each of the widths")
         require(all(size % 2 for size in self.kernel_sizes), "kernel_sizes", "odd")
-        for name in ("across_channels", "conv_after", "separate_mlp"):
+        for name in ("across_channels", "conv_after", "separate_mlp", "pass_through", "overlap", "small_first_kernel"):
             require(getattr(self, name) in (True, False), name, "true or false")
         for name, least in (("stem_stride", 1), ("entry_kernel", 1), ("head_width", 0)):
             require(
@@ -68,6 +73,11 @@ class Architecture:
                 name,
                 "a positive number",
             )
+        require(
+            isinstance(self.element_dome, (int, float)) and 0 <= self.element_dome < math.inf,
+            "element_dome",
+            "a number of at least 0",
+        )
 
     def changed(self, changes: dict[str, Any]) -> "Architecture":
         """A single value for a field that is a list stands for every stage."""
@@ -98,6 +108,15 @@ class Architecture:
 
 
 DEFAULT_MODEL = "morph_nano"
+_tuned = functools.partial(
+    Architecture,
+    pool="softmax",
+    pass_through=False,
+    overlap=True,
+    element_std=0.05,
+    element_dome=0.5,
+    small_first_kernel=True,
+)
 PRESETS = {
     "morph_paper": Architecture(
         widths=(16, 48, 48),
@@ -112,7 +131,7 @@ PRESETS = {
         downsample="conv",
         head_width=2048,
     ),
-    "morph_nano": Architecture(widths=(32, 64, 160), depths=(0, 1, 2), pool="max"),
-    "morph_tiny": Architecture(widths=(64, 160, 256), depths=(1, 3, 3), pool="max"),
-    "morph_small": Architecture(widths=(128, 288, 496), depths=(2, 4, 4), attention=(False, False, True), pool="max"),
+    "morph_nano": _tuned(widths=(32, 64, 160), depths=(0, 1, 1)),
+    "morph_tiny": _tuned(widths=(64, 128, 256), depths=(1, 2, 3)),
+    "morph_small": _tuned(widths=(128, 256, 448), depths=(2, 4, 4), attention=(False, False, True)),
 }

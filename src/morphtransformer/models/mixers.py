@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from ..nn import Dilation2d, Erosion2d
+from ..nn import Dilation2d, Erosion2d, Morphology2d
 from .architecture import Architecture
 
 _HEAD_WIDTH = 32
@@ -35,9 +35,17 @@ class Attention(nn.Module):
         return mixed.to(tokens.dtype).transpose(1, 2).flatten(2).unflatten(1, x.shape[2:]).permute(0, 3, 1, 2)
 
 
+@torch.no_grad()
+def start_elements(layer: Morphology2d, architecture: Architecture) -> None:
+    """Noise on a dome. A flat element lets far pixels win as easily as near ones, which blurs the map."""
+    squares = torch.linspace(-1, 1, layer.kernel_size[0], device=layer.weight.device).square()
+    squares -= squares.min()
+    layer.weight.normal_(std=architecture.element_std).sub_(squares[:, None] + squares, alpha=architecture.element_dome)
+
+
 def _operation(kind: type[Dilation2d | Erosion2d], width: int, size: int, architecture: Architecture) -> nn.Module:
     layer = kind(width, width, size, groups=1 if architecture.across_channels else width, beta=architecture.beta)
-    nn.init.normal_(layer.weight, std=architecture.element_std)
+    start_elements(layer, architecture)
     return nn.Sequential(layer, convolution(width, width, 3)) if architecture.conv_after else layer
 
 
@@ -52,7 +60,7 @@ def _control(name: str, width: int, size: int) -> nn.Module:
 
 
 class Mixer(nn.Module):
-    """A quarter of the channels each: dilation, erosion, a 3 x 3 convolution, and passed through.
+    """Dilates a quarter of the channels and erodes a quarter. The rest are convolved, or half of them passed through.
 
     A control replaces the first two quarters alone, so that morphology is all that differs.
     """
@@ -66,7 +74,10 @@ class Mixer(nn.Module):
             branches = [(quarter, _operation(kind, quarter, size, architecture)) for kind in (first, second)]
         else:
             branches = [(2 * quarter, _control(architecture.mixer, 2 * quarter, size))]
-        branches += [(quarter, convolution(quarter, quarter, 3)), (width - 3 * quarter, nn.Identity())]
+        convolved = quarter if architecture.pass_through else width - 2 * quarter
+        branches.append((convolved, convolution(convolved, convolved, 3)))
+        if architecture.pass_through:
+            branches.append((width - 3 * quarter, nn.Identity()))
         self.shares = [share for share, _ in branches]
         self.branches = nn.ModuleList(branch for _, branch in branches)
 

@@ -9,9 +9,10 @@ from torch.nn import functional
 
 from ..nn import Dilation2d
 from .architecture import Architecture
-from .mixers import Attention, Mixer, convolution
+from .mixers import Attention, Mixer, convolution, start_elements
 
 STEM_WIDTH = 24
+_QUIET_START = 0.1  # a block that starts near the identity learns sooner
 _NOISE_VARIANCE = 5e-4  # whitening leaves weaker detail than this alone
 
 
@@ -41,7 +42,13 @@ class Whitening(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % 2 or x.shape[3] % 2:  # so that halving the result rounds as halving the image would
             x = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), "replicate")
-        return functional.silu(self.norm(functional.conv2d(x, self.filters)))
+        return functional.silu(self.norm(functional.conv2d(x, self.filters)), inplace=True)
+
+
+def soft_maximum(maps: Tensor) -> Tensor:
+    """The log of each map's mean exponential: like its maximum, but every pixel gets a gradient."""
+    peak = maps.detach().amax((2, 3), keepdim=True)
+    return (maps - peak).exp().mean((2, 3)).log() + peak.flatten(1)
 
 
 class Residual(nn.Sequential):
@@ -65,19 +72,23 @@ def _block(width: int, kernel_size: int, has_attention: bool, architecture: Arch
     attend = combined(Attention(width)) if has_attention else None
     if architecture.separate_mlp:
         return nn.Sequential(_named(mix=combined(mixer), attend=attend, mlp=Residual(mlp)))
+    mlp["reduce"].get_parameter("weight").data *= _QUIET_START
     return nn.Sequential(_named(attend=attend, mix=Residual(_named(mixer=mixer, **mlp))))
 
 
-def _entry(inputs: int, width: int, stride: int, architecture: Architecture) -> nn.Sequential:
+def _entry(inputs: int, width: int, stride: int, is_first: bool, architecture: Architecture) -> nn.Sequential:
     """Changes the width and shrinks the map. A dilation does it as a max pool that learns which place to favour."""
     pool: nn.Module | None = None
     if stride > 1 and architecture.downsample == "maxpool":
         pool = nn.MaxPool2d(stride, ceil_mode=True)
     elif stride > 1 and architecture.downsample == "dilation":
-        pool = Dilation2d(width, width, stride, stride, groups=width)
-        nn.init.normal_(pool.weight, std=architecture.element_std)
+        pool = Dilation2d(width, width, stride + architecture.overlap, stride, groups=width)
+        start_elements(pool, architecture)
     conv_stride = stride if pool is None else 1
-    conv = convolution(inputs, width, max(architecture.entry_kernel, conv_stride) | 1, conv_stride)
+    if is_first and conv_stride == 1 and architecture.stem == "whitening" and architecture.small_first_kernel:
+        conv = nn.Conv2d(inputs, width, 2, padding=1, bias=False)  # gives back the row and column that whitening took
+    else:
+        conv = convolution(inputs, width, max(architecture.entry_kernel, conv_stride) | 1, conv_stride)
     return nn.Sequential(_named(conv=conv, pool=pool, norm=norm(width), act=nn.SiLU()))
 
 
@@ -106,7 +117,7 @@ class MorphTransformer(nn.Module):
             architecture.widths, architecture.depths, architecture.strides, architecture.attention, strict=True
         )
         for width, depth, stride, attention in stages:
-            entry = _entry(inputs, width, stride, architecture)
+            entry = _entry(inputs, width, stride, is_first=not self.stages, architecture=architecture)
             blocks = {f"block{i}": _block(width, next(kernel_sizes), attention, architecture) for i in range(depth)}
             self.stages.append(nn.Sequential(_named(entry=entry, **blocks)))
             inputs = width
@@ -133,6 +144,8 @@ class MorphTransformer(nn.Module):
             return self.head(self.pre_logits(x.flatten(2).mT)).softmax(2).mean(1).clamp(min=1e-30).log()
         if self.architecture.pool in ("centre", "vote"):
             x = x[:, :, x.shape[2] // 2, x.shape[3] // 2]
+        elif self.architecture.pool == "softmax":
+            x = soft_maximum(x)
         else:
             x = x.mean((2, 3)) if self.architecture.pool == "mean" else x.amax((2, 3))
         x = self.pre_logits(x)

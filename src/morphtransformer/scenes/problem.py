@@ -25,6 +25,7 @@ _PATCH_SIDE = 11
 _TRAINING_SHARE = 0.1
 # A patch is small, and its class is that of its centre, so the default networks keep every pixel.
 _FLAT = {"widths": (64,), "strides": 1, "attention": False, "stem": "none"}
+_FLAT |= {"pass_through": True, "element_std": 0.3, "element_dome": 0}
 _NETWORKS = {
     # Far from the training pixels their surroundings mislead: this one sees little, and the patch's pixels vote.
     "disjoint": _FLAT | {"depths": 1, "entry_kernel": 1, "kernel_sizes": 5, "pool": "vote"},
@@ -63,7 +64,7 @@ def _recipe(settings: Settings, data: TrainingData, model: ModelSpec) -> Recipe:
         recipe = replace(recipe, epochs=epochs, label_smoothing=0.3, cuts=4)
     # A shift would move the pixel that the label belongs to. The ground has no up or left.
     turns = recipe.name == "fast" and settings.flips is not False
-    return replace(recipe, shift=0, light=0, erase=0, flips=turns or recipe.flips, turns=turns)
+    return replace(recipe, shift=0, light=0, erase=0, shrunk_until=0, flips=turns or recipe.flips, turns=turns)
 
 
 def scene_problem(source: Any, label_source: Any, settings: Settings, resumed: RunConfig | None) -> Problem:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
+from ..data.augment import shrink
 from ..errors import InputError
 from .checkpoint import Position
 from .display import Display
@@ -77,6 +78,8 @@ class Loop:
         if self.ranks.device.type != "cpu":
             torch.get_device_module(self.ranks.device).manual_seed(seed)
         images = self.train.augmented(chosen, epoch)
+        if done < self.recipe.shrunk_until:
+            images = shrink(images)
         labels = to_device(torch.from_numpy(self.train.labels[chosen]), self.ranks.device)
         with self._autocast():
             logits = self.forward(images).float()

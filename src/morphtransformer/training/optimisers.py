@@ -33,8 +33,10 @@ def _as_matrix(weight: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """Momentum whose steps are orthogonalised. Unlike torch's, it takes convolutions and can use float32."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float, weight_decay: float, dtype: torch.dtype) -> None:
-        super().__init__(parameters, {"lr": lr, "momentum": 0.9, "weight_decay": weight_decay})
+    def __init__(self, parameters: Iterable[Tensor], recipe: Recipe, dtype: torch.dtype) -> None:
+        super().__init__(
+            parameters, {"lr": recipe.lr, "momentum": recipe.momentum, "weight_decay": recipe.weight_decay}
+        )
         self._dtype = dtype
 
     @torch.no_grad()
@@ -82,7 +84,7 @@ def build_optimisers(model: nn.Module, recipe: Recipe, dtype: torch.dtype) -> li
         )
     ]
     if matrices:
-        optimisers.append(Muon(matrices, recipe.lr, recipe.weight_decay, dtype))
+        optimisers.append(Muon(matrices, recipe, dtype))
     for optimiser in optimisers:
         for group in optimiser.param_groups:
             group["peak_lr"] = group["lr"]

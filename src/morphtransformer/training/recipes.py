@@ -24,6 +24,8 @@ class Recipe:
     seconds: float | None = None
     closing_seconds: float = 1.5  # that a timed run keeps for its report
     warmup: float | None = None  # a share of the schedule, after which the rate falls to 0; None holds it constant
+    hold: float = 0.0  # the share of the schedule at which that fall begins, if later
+    momentum: float = 0.9  # Muon's
     label_smoothing: float = 0.0
     mixed_precision: bool = False
     shift: float = 0.0  # as a share of the image's side
@@ -31,24 +33,27 @@ class Recipe:
     turns: bool = False
     light: float = 0.0
     erase: float = 0.0
+    shrunk_until: float = 0.0  # the share of the schedule that trains on smaller images
     cuts: int = 0  # for scenes, whose label belongs to the centre alone
 
     def rate_at(self, done: float) -> float:
         if self.warmup is None:
             return 1.0
-        return min(0.05 + 0.95 * done / self.warmup, (1 - done) / (1 - self.warmup))
+        return min(0.05 + 0.95 * done / self.warmup, 1, (1 - done) / (1 - max(self.warmup, self.hold)))
 
 
 FAST = Recipe(
     name="fast",
     optimiser="muon",
-    lr=0.06,
+    lr=0.07,
     adamw_share=0.12,
-    element_lr_scale=10,
+    element_lr_scale=1.5,
     beta2=0.99,
     weight_decay=0.04,
     batch_size=256,
     warmup=0.05,
+    hold=0.3,
+    momentum=0.8,
     label_smoothing=0.1,
     mixed_precision=True,
     shift=1 / 16,
@@ -56,6 +61,7 @@ FAST = Recipe(
 
 _LEAST_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 1500, 10, 100
 _FROZEN_EPOCHS = 5
+_SHRUNK_UNTIL, _LEAST_SIDE_TO_SHRINK = 0.6, 32
 _LONG_RUN_EPOCHS, _LONG_RUN_SECONDS = 25, 900
 
 
@@ -74,6 +80,8 @@ def _fast(settings: Settings, data: TrainingData, model: ModelSpec) -> Recipe:
         return replace(recipe, optimiser="adamw", lr=lr / 100, epochs=max(_LEAST_EPOCHS // 2, epochs // 4))
     if settings.init:
         recipe = replace(recipe, lr=lr / 2, epochs=max(_LEAST_EPOCHS // 2, epochs // 2))
+    elif min(height, width) >= _LEAST_SIDE_TO_SHRINK:  # coarse shapes are learnt first, and cost about half as much
+        recipe = replace(recipe, shrunk_until=_SHRUNK_UNTIL)
     is_long = settings.time >= _LONG_RUN_SECONDS if settings.time else (settings.epochs or epochs) >= _LONG_RUN_EPOCHS
     if is_long and min(height, width) >= 16:  # many passes over the same images need more variety
         # Erasing suits photos. In unknown data it might hide the one small defect that the label is about.

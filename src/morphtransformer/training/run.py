@@ -34,7 +34,7 @@ from .problem import Problem
 from .ranks import Ranks, joined_ranks
 from .recipes import Recipe
 from .settings import Settings, flag
-from .start import starting_model
+from .start import starting_model, suited_to_model
 
 _COMPILE_FROM_STEPS, _COMPILE_FROM_SECONDS = 10_000, 600  # compiling takes about a minute
 _LEAST_WATCHED = 100
@@ -205,6 +205,7 @@ def run_training(
         torch.default_generator.manual_seed(config.seed)
         try:
             model = config.build_model() if resumed else starting_model(config, settings)
+            config = config if resumed else suited_to_model(config, model)
             ranks.on_first(lambda: stack.enter_context(claim.claimed(run, is_new=not resumed)))
             saved = ranks.on_first(lambda: checkpoint.read(run)) if resumed else None
             if saved:

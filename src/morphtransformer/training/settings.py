@@ -79,10 +79,9 @@ class Settings:
 
     def changes(self) -> dict[str, Any]:
         """To the preset's architecture."""
-        element_std = (
-            {"element_std": 1.0} if self.recipe == "paper" and (self.model or DEFAULT_MODEL) in PRESETS else {}
-        )
-        return element_std | ({"mixer": self.mixer} if self.mixer else {}) | (self.architecture or {})
+        as_in_paper = self.recipe == "paper" and (self.model or DEFAULT_MODEL) in PRESETS
+        elements = {"element_std": 1.0, "element_dome": 0.0} if as_in_paper else {}
+        return elements | ({"mixer": self.mixer} if self.mixer else {}) | (self.architecture or {})
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in dataclasses.asdict(self).items() if value is not None}
