@@ -15,7 +15,8 @@ import morphtransformer as mt
 
 VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 3}  # never reads the test split
 SEEDS = range(3)
-RACE_SECONDS = 195
+RACE_SECONDS = 160  # over twice what morph_nano needs for 88%
+PEER_RATES = {"small_cnn": 0.1, "compact_transformer": 0.035, "resnet18": 0.14}  # the best tried, on validation data
 SWITCHES = {
     "morphology": {},
     "depthwise convolution": {"mixer": "conv"},
@@ -30,6 +31,12 @@ SWITCHES = {
     "erosion alone": {"operations": "erosion"},
     "downsampling by max pool": {"downsample": "maxpool"},
 }
+
+
+def _racer(model: str, **budget: int) -> dict:
+    return {"data": "cifar10", "model": model, "lr": PEER_RATES.get(model)} | budget
+
+
 SUITES: dict[str, dict[str, dict]] = {
     "headline": {
         "digits": {"data": "digits"},
@@ -40,25 +47,16 @@ SUITES: dict[str, dict[str, dict]] = {
             for seed in SEEDS
         },
         "cifar10, 40 epochs": {"data": "cifar10", "epochs": 40},
-        "morph_tiny, cifar10, 10 epochs": {"data": "cifar10", "model": "morph_tiny", "epochs": 10},
+        "morph_tiny, cifar10, 5 epochs": {"data": "cifar10", "model": "morph_tiny", "epochs": 5},
     },
     "race": {
         **{
-            f"{model}, {epochs} epochs, seed {seed}": {
-                "data": "cifar10",
-                "model": model,
-                "epochs": epochs,
-                "seed": seed,
-            }
-            for epochs in (3, 4)
+            f"{model}, {epochs} epochs, seed {seed}": _racer(model, epochs=epochs, seed=seed)
+            for epochs in (3, 4, 5)
             for seed in SEEDS
             for model in ("morph_nano", "small_cnn")
         },
-        # About twice the time that morph_nano needs for 88%.
-        **{
-            f"{model}, timed": {"data": "cifar10", "model": model, "time": RACE_SECONDS}
-            for model in ("compact_transformer", "resnet18")
-        },
+        **{f"{model}, timed": _racer(model, time=RACE_SECONDS) for model in ("compact_transformer", "resnet18")},
     },
     "paper": {"Morph32, 10 epochs": {"data": "cifar10", "model": "morph_paper", "recipe": "paper", "epochs": 10}},
     "ablation": {
