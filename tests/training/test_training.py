@@ -71,6 +71,12 @@ def test_the_rate_warms_up_holds_and_falls():
     assert Recipe(warmup=0.2).rate_at(0.6) == pytest.approx(0.5)
 
 
+def test_progress_is_counted_in_pixels_unless_the_clock_counts_it():
+    pixels = np.cumsum([0] + [24 * 24] * 6 + [32 * 32] * 4)
+    assert [Recipe(shrunk_until=0.6).work_at(step / 10) for step in range(11)] == pytest.approx(pixels / pixels[-1])
+    assert Recipe(shrunk_until=0.6, seconds=60).work_at(0.3) == 0.3
+
+
 @pytest.mark.parametrize(
     ("size", "settings", "early"),
     [

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-_SHRUNK_SIDE = 0.75
+SHRUNK_SIDE = 0.75
 
 
 def _reflected(places: Tensor, size: int) -> Tensor:
@@ -38,7 +38,7 @@ def shift_and_flip(stored: Tensor, reach: float, mirror: Tensor | None, turn: bo
 
 def shrink(images: Tensor) -> Tensor:
     """Every pixel still counts towards the result, so a small defect fades but does not vanish."""
-    return functional.interpolate(images, [round(side * _SHRUNK_SIDE) for side in images.shape[2:]], mode="bilinear")
+    return functional.interpolate(images, [round(side * SHRUNK_SIDE) for side in images.shape[2:]], mode="bilinear")
 
 
 def vary_light(images: Tensor, strength: float) -> Tensor:

@@ -148,7 +148,7 @@ class Loop:
                 if position.seconds - looked > _LOOK_SECONDS:
                     looked = position.seconds
                     self._refuse_nan([sums])
-                    display.step(epoch + 1, done, *(sums / (batch + 1)).tolist())
+                    display.step(epoch + 1, self.recipe.work_at(done), *(sums / (batch + 1)).tolist())
                 if not ends_epoch and position.seconds - saved < CHECKPOINT_SECONDS:
                     continue
                 if ends_epoch and (position.finished or position.step < _UNSETTLED_STEPS):
@@ -160,7 +160,7 @@ class Loop:
                     self._refuse_nan([torch.tensor(figures[2] or 0.0)])
                     position.seconds = self.ranks.first_value(monotonic() - self.origin)
                     position.history.append([epoch + 1, round(position.seconds - position.epoch_started, 3), *figures])
-                    display.epoch(position.history[-1], done)
+                    display.epoch(position.history[-1], self.recipe.work_at(done))
                     position.epoch_started, batches = position.seconds, self._batches(epoch + 1)
                     sums.zero_()
                 position.sums, saved = sums.tolist(), position.seconds

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
+from ..data.augment import SHRUNK_SIDE
 from ..data.prepare import TrainingData
 from ..models import ModelSpec
 from .settings import Settings
@@ -40,6 +41,11 @@ class Recipe:
         if self.warmup is None:
             return 1.0
         return min(0.05 + 0.95 * done / self.warmup, 1, (1 - done) / (1 - max(self.warmup, self.hold)))
+
+    def work_at(self, done: float) -> float:
+        """The share of the work behind that much of the schedule, given that shrunk images cost less."""
+        saved = 0 if self.seconds else 1 - SHRUNK_SIDE**2
+        return (done - saved * min(done, self.shrunk_until)) / (1 - saved * self.shrunk_until)
 
 
 FAST = Recipe(
