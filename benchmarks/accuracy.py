@@ -40,7 +40,6 @@ def _racer(model: str, **budget: int) -> dict:
 SUITES: dict[str, dict[str, dict]] = {
     "headline": {
         "digits": {"data": "digits"},
-        "cifar10, 2 epochs": {"data": "cifar10", "epochs": 2},
         **{
             f"{data}, 10 epochs, seed {seed}": {"data": data, "epochs": 10, "seed": seed}
             for data in ("cifar10", "fashion-mnist")
@@ -57,6 +56,7 @@ SUITES: dict[str, dict[str, dict]] = {
             for model in ("morph_nano", "small_cnn")
         },
         **{f"{model}, timed": _racer(model, time=RACE_SECONDS) for model in ("compact_transformer", "resnet18")},
+        "compact_transformer, twice our time": _racer("compact_transformer", time=127),
     },
     "paper": {"Morph32, 10 epochs": {"data": "cifar10", "model": "morph_paper", "recipe": "paper", "epochs": 10}},
     "ablation": {
