@@ -1,6 +1,6 @@
 """Two peers of morph_nano's cost. Importing this registers them with timm, so `--model` finds them.
 
-Both get all that helped morph_nano and is not morphology: the whitening stem, a 2 x 2 first convolution, pooling
+Both take these from morph_nano: the whitening stem, a 2 x 2 first convolution, pooling
 after each widening convolution, SiLU, and the soft maximum before the classifier.
 """
 
