@@ -39,3 +39,19 @@ def scene(size=48, bands=12):
     return (1000 + 100 * (spectra[labels] + 0.3 * generator.normal(size=(size, size, bands)))).astype(
         np.float32
     ), labels
+
+
+def register_tiny_timm_model():
+    """`tiny_resnet`: timm's ResNet, narrow enough for a run of it to be kept as a fixture."""
+    import timm
+
+    def tiny_resnet(pretrained=False, **arguments):
+        sizes = {"layers": (1, 1, 1, 1), "channels": (4, 4, 8, 8), "stem_width": 2, "stem_type": "deep"}
+        block = timm.models.resnet.BasicBlock
+        arguments["pretrained_cfg"] = None
+        return timm.models.build_model_with_cfg(
+            timm.models.ResNet, "resnet18", pretrained, block=block, **sizes, **arguments
+        )
+
+    if not timm.is_model("tiny_resnet"):
+        timm.models.register_model(tiny_resnet)
