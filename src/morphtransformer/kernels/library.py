@@ -5,9 +5,6 @@
 
 import functools
 import importlib
-import importlib.util
-import os
-import shutil
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -16,6 +13,7 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 
+from ..devices import has_triton
 from . import reference
 from .window import NO_WINNER, Window, compute_dtype, empty_images, is_channels_last, winner_dtype
 
@@ -31,12 +29,6 @@ library.define(
 )
 forward_op = torch.ops.morphtransformer.max_plus.default
 backward_op = torch.ops.morphtransformer.max_plus_backward.default
-
-
-def has_triton() -> bool:
-    """Triton builds its launcher with the system's C compiler, and cannot run without one."""
-    compilers = (os.environ.get("CC", "gcc"), "clang")
-    return bool(importlib.util.find_spec("triton")) and any(map(shutil.which, compilers))
 
 
 @functools.cache

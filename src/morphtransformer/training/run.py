@@ -13,14 +13,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..devices import has_fast_bfloat16, keep_freed_memory
+from ..devices import has_fast_bfloat16, has_triton, keep_freed_memory
 from ..errors import InputError, is_out_of_memory
 from ..files import write_atomically, write_json
 from ..inference import run_folder
 from ..inference.classifier import Classifier
 from ..inference.metrics import score
 from ..inference.run_folder import RunConfig
-from ..kernels.library import has_triton
 from ..models.backbone import BackboneNetwork
 from ..progress import say
 from ..report.run_report import write_report
