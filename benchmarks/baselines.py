@@ -7,8 +7,14 @@ after each widening convolution, SiLU, and the soft maximum before the classifie
 from timm.models import register_model
 from torch import Tensor, nn
 
-from morphtransformer.models.mixers import Attention, convolution
-from morphtransformer.models.network import Residual, Whitening, norm, soft_maximum
+from morphtransformer.models.mixers import Attention, convolution, norm
+from morphtransformer.models.network import soft_maximum
+from morphtransformer.models.stems import Whitening
+
+
+class Residual(nn.Sequential):
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
 
 
 class _SoftMaximum(nn.Module):

@@ -26,9 +26,10 @@ from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import morphtransformer as mt
-from morphtransformer.data.prepare import training_data
 from morphtransformer.inference.export import export_onnx
 from morphtransformer.report.run_report import write_report
+from morphtransformer.settings import Settings
+from morphtransformer.tasks.images.prepare import training_data
 from morphtransformer.training.feeds import ImageFeed
 from morphtransformer.training.recipes import FAST
 
@@ -101,7 +102,7 @@ class Bench:
     def feeding(self) -> None:
         for name, root in self.sets().items():
             start = time.perf_counter()
-            images = training_data(root, holdout=0, seed=0, size=None, largest_side=128).train
+            images = training_data(root, Settings(holdout=0), {}).train
             feed, batches = (
                 ImageFeed(images, FAST, torch.device("cpu")),
                 np.array_split(np.random.permutation(len(images)), -(-len(images) // 64)),
@@ -109,7 +110,7 @@ class Bench:
 
             def epoch(feed=feed, batches=batches) -> None:
                 for batch in batches:
-                    feed.augmented(batch, 0)
+                    feed.augmented(batch, 0, 1)
 
             epoch()
             first, later = time.perf_counter() - start, seconds(epoch)
@@ -134,7 +135,12 @@ class Bench:
         )
 
     def exporting(self) -> None:
-        keep("export", seconds(lambda: export_onnx(self.classifier, self.work / "model.onnx")))
+        keep(
+            "export",
+            seconds(
+                lambda: export_onnx(self.classifier.predictor, self.classifier.classes, {}, self.work / "model.onnx")
+            ),
+        )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
         options.add_session_config_entry("session.force_spinning_stop", "1")  # or it holds a core in our turn
@@ -144,7 +150,7 @@ class Bench:
             ms = race(
                 {
                     "onnx": lambda x=images: session.run(None, {"images": x.numpy()}),
-                    "torch": lambda x=images: self.classifier.logits(x),
+                    "torch": lambda x=images: self.classifier.predictor.probabilities(x),
                 },
                 15,
             )
@@ -154,12 +160,14 @@ class Bench:
         images, labels = (np.random.randint(256, size=(50_500, 32, 32, 3), dtype=np.uint8), np.arange(50_500) % 100)
         settings = {"holdout": 50_000 / 50_500, "seed": 0}
         classifier = mt.train((images, labels), self.work / "wide", epochs=1, device="cpu", **settings)
-        held_out = training_data((images, labels), size=None, largest_side=128, **settings).held_out
-        verdicts = classifier.verdicts(held_out.sample(1)).repeat(len(held_out))
+        held_out = training_data((images, labels), Settings(**settings), {}).held_out
+        verdicts = classifier.predictor.verdicts(held_out.sample(1)).repeat(len(held_out))
         verdicts["predicted"] = np.random.randint(100, size=len(held_out))  # fills every cell of the matrix
         keep(
             "report, 100 classes and 50,000 images",
-            seconds(lambda: write_report(classifier, classifier.metrics, held_out, verdicts)),
+            seconds(
+                lambda: write_report(classifier.folder, classifier.model, classifier.metrics, [], held_out, verdicts)
+            ),
         )
 
     def memory(self) -> None:

@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import morphtransformer as mt
-from morphtransformer.data.folders import read_folder
+from morphtransformer.data.sources.folders import read_folder
 
 KEYS = ("data", "setting", "seed")
 

@@ -29,4 +29,4 @@ def seeded():
 @pytest.fixture
 def no_report(monkeypatch):
     """Drawing a report takes longer than training on a toy set."""
-    monkeypatch.setattr("morphtransformer.training.run.write_report", lambda *_: None)
+    monkeypatch.setattr("morphtransformer.tasks.task.write_report", lambda *_: None)

@@ -18,6 +18,16 @@ def arrays(count=12, kinds=2, size=(16, 16)):
     return np.stack([picture(kind, seed, size) for seed, kind in enumerate(labels)]), labels
 
 
+def stripes(count=30, size=16):
+    """Grainy stripes that lie, stand or slant. The classes share their colours, so only the pattern tells."""
+    generator, labels = np.random.default_rng(0), np.arange(3 * count) % 3
+    rows, columns = np.indices((size, size))
+    waves = [np.sin((rows, columns, rows + columns)[kind] * 1.3 + generator.uniform(0, 7)) for kind in labels]
+    return (128 + 50 * np.stack(waves)[..., None] + generator.normal(0, 15, (3 * count, size, size, 3))).astype(
+        np.uint8
+    ), labels
+
+
 def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)

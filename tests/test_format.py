@@ -1,44 +1,162 @@
-"""Runs saved in a released format must keep opening, and keep their meaning."""
+"""Runs saved in a released format keep opening and keep their meaning. Edited and damaged ones are named.
+
+The runs in `saved_runs/format1`, and their answers, were written by the last release of that format.
+"""
 
 import json
 import shutil
-import zlib
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-import safetensors.torch
-import torch
+from samples import register_tiny_timm_model
 
 import morphtransformer as mt
-from morphtransformer.inference.run_folder import read_config
+from morphtransformer import InputError
+from morphtransformer.run.folder import Run
 
-SAVED = sorted(Path(__file__).parent.glob("saved_runs/*/config.json"))
+SAVED = Path(__file__).parent / "saved_runs/format1"
+ANSWERS = json.loads((SAVED / "answers.json").read_text())
+IMAGES, SCENE = dict(np.load(SAVED / "images.npz")), dict(np.load(SAVED / "scene.npz"))
+FINISHED = ["images", "paper", "backbone", "timm", "scene"]
 
-
-def made_up_weights(model):
-    """They follow from each tensor's name and shape alone, so a renamed or reshaped one changes the answer."""
-    weights = {}
-    for name, tensor in model.state_dict().items():
-        values = np.sin(np.arange(tensor.numel()) ** 2 * 0.37 + zlib.crc32(name.encode()) % 1000).reshape(tensor.shape)
-        is_scale = name.endswith("running_var") or (tensor.dim() == 1 and name.endswith("weight"))
-        values = 1 + values / 4 if is_scale else values * (1.5 / tensor[0].numel() ** 0.5 if tensor.dim() > 1 else 0.2)
-        weights[name] = torch.tensor(values).to(tensor.dtype)
-    return weights
+pytestmark = pytest.mark.usefixtures("no_report")
 
 
-def answer(config, folder):
-    shutil.copy(config, folder)
-    safetensors.torch.save_file(made_up_weights(read_config(folder).build_model()), folder / "model.safetensors")
-    classifier = mt.load(folder)
-    pixels = (np.arange(20 * 24 * 12).reshape(20, 24, 12) ** 2 % 251).astype(np.uint8)
-    if classifier.config.scene:
-        return np.log(classifier.predict_proba(pixels + 900.0)[3, 4])
-    return np.log(classifier.predict_proba([pixels[..., :3]])[0] + 1e-30)
+@pytest.fixture
+def saved(tmp_path):
+    register_tiny_timm_model()
+    return lambda name: shutil.copytree(SAVED / name, tmp_path / name)
 
 
-@pytest.mark.parametrize("config", SAVED, ids=lambda path: path.parent.name)
-def test_a_saved_run_gives_the_answer_that_it_gave_when_it_was_saved(config, tmp_path):
-    np.testing.assert_allclose(
-        answer(config, tmp_path), json.loads(config.with_name("answer.json").read_text()), rtol=1e-3, atol=1e-3
+def data_of(name):
+    return (SCENE["cube"], {"labels": SCENE["labels"]}) if name == "scene" else (SAVED / "images.npz", {})
+
+
+def assert_answers(classifier, name, tolerance=1e-4):
+    if name == "scene":
+        probabilities = classifier.predict_proba(SCENE["cube"])[14, ::5]
+    else:
+        probabilities = classifier.predict_proba(IMAGES["images"][:6])
+    np.testing.assert_allclose(probabilities, ANSWERS[name]["probabilities"], atol=tolerance)
+    metrics = classifier.evaluate(data_of(name)[0])
+    assert (metrics["accuracy"], metrics["count"]) == (ANSWERS[name]["accuracy"], ANSWERS[name]["count"])
+
+
+def edit(run, place, value=None):
+    """Sets, or without a value removes, a field such as `recipe.lr`."""
+    part = config = json.loads((run / "config.json").read_text())
+    *outer, last = place.split(".")
+    for name in outer:
+        part = part[name]
+    if value is None:
+        del part[last]
+    else:
+        part[last] = value
+    (run / "config.json").write_text(json.dumps(config))
+    return run
+
+
+def in_format_2(run):
+    (run / "config.json").write_text(json.dumps(Run(run).config.as_json()))
+    return run
+
+
+@pytest.mark.parametrize("name", [*FINISHED, "cut_off"])
+def test_a_saved_run_predicts_and_evaluates_as_it_did(saved, name):
+    run = saved(name)
+    assert_answers(mt.load(run), name)
+    assert_answers(mt.load(in_format_2(run)), name)
+
+
+@pytest.mark.parametrize("name", FINISHED)
+def test_resuming_a_finished_run_changes_no_weight_or_score(saved, name):
+    run, (data, labels) = saved(name), data_of(name)
+    assert mt.train(data, run, resume=True, device="cpu", **labels).metrics["accuracy"] == ANSWERS[name]["accuracy"]
+    for file in ("model.safetensors", "checkpoint.safetensors", "history.csv", "config.json", "split.csv"):
+        assert (run / file).read_bytes() == (SAVED / name / file).read_bytes(), file
+
+
+def test_a_run_that_was_cut_off_ends_where_it_would_have(saved, monkeypatch):
+    monkeypatch.setattr("morphtransformer.training.fit.has_fast_bfloat16", lambda _: False)
+    classifier = mt.train(SAVED / "images.npz", saved("cut_off"), resume=True, device="cpu", mixer="morph")
+    assert_answers(classifier, "resumed", tolerance=0.01)  # CPUs round differently, and training magnifies it
+
+
+def test_the_first_runs_of_format_1_lack_some_fields(saved):
+    run = saved("paper")
+    for name in ("pass_through", "overlap", "element_dome", "small_first_kernel"):
+        edit(run, f"architecture.{name}")
+    for name in ("hold", "momentum", "shrunk_until"):
+        edit(run, f"recipe.{name}")
+    assert Run(run).config == Run(SAVED / "paper").config
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_file_stays_mapped_once_it_is_read(saved):
+    run = Run(saved("cut_off"))
+    tensors, _ = run.tensors("checkpoint.safetensors")
+    assert tensors and str(run) not in Path("/proc/self/maps").read_text()
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("name", "place", "value", "message"),
+    [
+        ("images", "preprocessing.std", [0, 0, 0], "preprocessing.std must be greater"),
+        ("images", "preprocessing.std", [1], "preprocessing.std must have a value for each"),
+        ("images", "preprocessing.mean", [0, float("nan"), 0], "preprocessing.mean must be"),
+        ("images", "preprocessing.height", "32", "preprocessing.height must be a valid integer"),
+        ("images", "preprocessing.height", 10**9, "height and width must not"),
+        ("images", "preprocessing.dtype", "object", "preprocessing.dtype must be"),
+        ("images", "architecture.depths", [0, 1, 10**9], "architecture.depths must be less"),
+        ("images", "architecture.widths", [8, 8, 16], "does not fit model.safetensors in its model, architecture"),
+        ("images", "architecture.pool", None, "pool.* is missing"),
+        ("images", "architecture.colour", 1, "no 'architecture.colour'"),
+        ("images", "classes", ["a", "a", "b"], "classes must differ"),
+        ("images", "classes", "abc", "classes must be"),
+        ("images", "recipe.batch_size", 0, "recipe.batch_size must be"),
+        ("images", "settings.holdout", "half", "settings.holdout must be"),
+        ("images", "split", None, "split.* is missing"),
+        ("images", "format_version", "1", "format_version must be"),
+        ("images", "format_version", 99, "format_version 99, newer than .* upgrade"),
+        ("timm", "model", "hf-hub:someone/model", "unknown model"),
+        ("scene", "scene.band_mean", [1.0], "band_projection must have"),
+    ],
+)
+def test_an_edited_config_gets_one_line_with_the_field(saved, version, name, place, value, message):
+    run = saved(name) if version == 1 else in_format_2(saved(name))
+    with pytest.raises(InputError, match=rf"^[^\n]*config\.json [^\n]*{message}[^\n]*$"):
+        mt.load(edit(run, place, value))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_config_cannot_ask_for_far_more_memory_than_its_weights_hold(saved):
+    run = edit(edit(saved("images"), "architecture.depths", [256] * 3), "architecture.widths", [2048] * 3)
+    code = (
+        "import resource, sys, morphtransformer as mt\n"
+        "resource.setrlimit(resource.RLIMIT_DATA, (8 << 30,) * 2)\n"
+        "try: mt.load(sys.argv[1])\n"
+        "except mt.InputError as error: print(error, open('/proc/self/status').read())"
     )
+    printed = subprocess.check_output([sys.executable, "-c", code, run], text=True)
+    assert "far larger" in printed and int(printed.partition("VmHWM:")[2].split()[0]) < 1.5 * 2**20
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("config.json", lambda content: content[:50], "config.json is damaged"),
+        ("config.json", lambda _: b'{"architectures": ["ViTModel"]}', "config.json .*'format_version' is missing"),
+        ("config.json", lambda _: b"[" * 100_000, "config.json is damaged"),
+        ("model.safetensors", lambda content: content[:-9], "model.safetensors is damaged"),
+        ("model.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
+    ],
+)
+def test_damaged_runs_are_named(saved, name, damage, message):
+    path = saved("images") / name
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(InputError, match=message):
+        mt.load(path.parent)

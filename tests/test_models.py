@@ -73,6 +73,24 @@ def test_each_stage_halves_a_whitened_image_and_rounds_up(size):
     assert [each.shape[2:] for each in backbone(torch.randn(2, 3, *size))] == expected
 
 
+@pytest.mark.parametrize(
+    ("size", "changes", "reductions"),
+    [
+        (32, {"stem_stride": 4}, [4, 8, 16, 32]),
+        (32, {"stem_stride": 3}, [3, 6, 12, 24]),
+        (224, {"stem": "none"}, [2, 4, 8]),
+        (224, {"stem": "whitening"}, [2, 4, 8]),
+        (224, {"stem_stride": 1, "strides": (1, 3, 2)}, [1, 1, 3, 6]),
+    ],
+)
+def test_the_model_reports_its_own_strides_and_maps(size, changes, reductions):
+    x, model = torch.randn(2, 3, 96, 96), mt.create_model(img_size=size, **changes)
+    backbone = timm.create_model("morph_nano", img_size=size, features_only=True, **changes)
+    assert [info["reduction"] for info in model.feature_info] == backbone.feature_info.reduction() == reductions
+    expected = [(2, info["num_chs"], 96 // r, 96 // r) for info, r in zip(model.feature_info, reductions, strict=True)]
+    assert [each.shape for each in model.feature_maps(x)] == [each.shape for each in backbone(x)] == expected
+
+
 def test_a_wrong_shape_is_named():
     with pytest.raises(ValueError, match=r"takes \[N, 3, H, W\], not \[2, 32, 32, 3\]"):
         mt.create_model()(torch.zeros(2, 32, 32, 3))

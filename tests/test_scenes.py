@@ -1,5 +1,7 @@
 """Hyperspectral scenes."""
 
+import shutil
+
 import numpy as np
 import pytest
 import scipy.io
@@ -9,8 +11,8 @@ from scipy.spatial.distance import cdist
 
 import morphtransformer as mt
 from morphtransformer import InputError
-from morphtransformer.scenes import classifier as scene_classifier
-from morphtransformer.scenes.files import write_class_map
+from morphtransformer.tasks.scenes import classifier as scene_classifier
+from morphtransformer.tasks.scenes.files import write_class_map
 
 CUBE, LABELS = scene()
 
@@ -52,6 +54,16 @@ def test_a_random_split_reports_its_overlap(tmp_path, no_report):
     assert metrics["overlap"] > 0.95 and metrics["count"] == 4 * round(0.9 * 23**2)
 
 
+def test_a_scene_resumes_from_its_saved_split(trained, tmp_path, monkeypatch, no_report):
+    classifier, cube = trained
+    monkeypatch.setattr("morphtransformer.tasks.scenes.task.disjoint_split", None)
+    run = shutil.copytree(classifier.run, tmp_path / "run")
+    (run / "metrics.json").unlink()
+    assert mt.train(cube, run, labels=cube, resume=True, split="disjoint").metrics == classifier.metrics
+    with pytest.raises(InputError, match="data differs"):
+        mt.train(cube, run, labels=LABELS.T, resume=True)
+
+
 def test_mistakes_are_named(trained, tmp_path):
     scipy.io.savemat(tmp_path / "two.mat", {"raw": CUBE, "clean": CUBE})
     with pytest.raises(InputError, match=r"several arrays.*'raw', 'clean'.*two.mat:clean"):
@@ -62,7 +74,7 @@ def test_mistakes_are_named(trained, tmp_path):
         trained[0].predict(CUBE[:12, :, 1:])
     np.save(tmp_path / "map.npy", LABELS)
     with pytest.raises(InputError, match="is the label map"):
-        trained[0].write_map(CUBE, tmp_path / "map.npy")
+        trained[0].write_predictions([trained[1]], tmp_path / "map.npy")
     assert trained[0].evaluate(CUBE, LABELS)["count"] == trained[0].metrics["count"]
     with pytest.raises(InputError, match="--labels"):
         trained[0].evaluate(CUBE)

@@ -7,14 +7,14 @@ if TYPE_CHECKING:
     from . import functional, nn
     from .api import load, train
     from .errors import InputError
-    from .inference.classifier import Classifier
     from .models import create_model
+    from .tasks.classifier import Classifier
 
 __all__ = ["Classifier", "InputError", "create_model", "functional", "load", "nn", "train"]
 
 # Loaded on first use, so that the layers and `--help` do not wait for the rest.
 _HOMES = {
-    "Classifier": "inference.classifier",
+    "Classifier": "tasks.classifier",
     "InputError": "errors",
     "create_model": "models",
     "load": "api",

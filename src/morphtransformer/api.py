@@ -1,85 +1,100 @@
-"""`train` and `load`, for folders of images and for hyperspectral scenes alike."""
+"""`train` and `load`. Data flows once: settings, a task's plan, the run's config and folder, fit, score, report."""
 
 import functools
 import os
-from pathlib import Path
+from contextlib import ExitStack
+from importlib import import_module
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from . import devices
-from .errors import InputError
-from .inference.classifier import Classifier, open_run
-from .scenes.classifier import SceneClassifier
+from .errors import InputError, is_out_of_memory
+from .progress import say
+from .run.folder import METRICS, Run
+from .settings import Settings
+from .tasks.classifier import Classifier
+
+if TYPE_CHECKING:
+    from .tasks.task import Task
+    from .training.checkpoint import Checkpoint
+    from .training.ranks import Ranks
+
+# Each task's package and the start of its classes' names. Importing on use keeps training out of `predict`'s start.
+_TASKS = {"images": ("images", "Image"), "scene": ("scenes", "Scene")}
+
+
+def _of_task(task: str, role: str) -> Any:
+    package, prefix = _TASKS[task]
+    return getattr(import_module(f".tasks.{package}.{role.lower()}", __package__), prefix + role)
 
 
 def load(run: str | os.PathLike[str], device: str | torch.device | None = "cpu") -> Classifier:
     """Open a run folder. `device="auto"` takes a GPU if there is one."""
-    folder, config, model, chosen = open_run(run, device)
-    return (SceneClassifier if config.scene else Classifier)(folder, config, model, chosen)
+    folder, chosen = Run(run), devices.choose_device(device)
+    classifier = _of_task(folder.config.task, "Classifier")(folder, folder.config, folder.model(), chosen)
+    if not folder.has(METRICS):
+        say(f"{folder} has not finished training, so its model may be poor; train --resume finishes it.")
+    return classifier
 
 
-def train(
-    data: Any,
-    out: str | os.PathLike[str],
-    *,
-    model: str | None = None,
-    epochs: int | None = None,
-    time: str | float | None = None,
-    image_size: int | None = None,
-    seed: int | None = None,
-    recipe: str | None = None,
-    mixer: str | None = None,
-    architecture: dict[str, Any] | None = None,
-    pretrained: bool = False,
-    backbone: str | None = None,
-    init: str | os.PathLike[str] | None = None,
-    batch_size: int | None = None,
-    lr: float | None = None,
-    holdout: float | None = None,
-    flips: bool | None = None,
-    labels: Any = None,
-    split: str | None = None,
-    resume: bool = False,
-    device: str | torch.device | None = None,
-    threads: int | None = None,
-) -> Classifier:
+def data_identity(run: Run) -> object:
+    return _of_task(run.config.task, "Task").data_identity(run)
+
+
+def _planned(data: Any, run: Run, settings: Settings) -> "Task":
+    if settings.resume:
+        say(f"{run} holds nothing to resume, so training starts afresh.")
+    return _of_task("images" if settings.labels is None else "scene", "Task").plan(data, settings)
+
+
+def _resumed(data: Any, run: Run, settings: Settings, ranks: "Ranks") -> tuple["Task", "Checkpoint"]:
+    from .training.checkpoint import Checkpoint
+
+    # Only the first rank need see the folder.
+    run.config, sides, checkpoint = ranks.on_first(lambda: (run.config, run.sides(), Checkpoint.of(run)))
+    if conflict := run.config.conflict(settings):
+        raise InputError(f"{run} was started {conflict}; resume with its settings, or choose another --out")
+    kind = _of_task(run.config.task, "Task")
+    return kind.resume(data, settings, run.config, sides, run.model(checkpoint.weights)), checkpoint
+
+
+def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
     """Train on `data` and save the run in the new folder `out`. Returns the classifier, on the CPU.
 
     `data` is the name of a data set, a path, `(X, y)` or a torch Dataset; with `labels` it is a hyperspectral
-    cube. The arguments are the command line's, and `architecture` is its `--set`. What is `None` follows from
-    the data or, with `resume`, from the run.
+    cube. The options are the fields of `Settings`: the command line's flags, with `architecture` for `--set`.
     """
-    began = monotonic()
-    # Imported here to keep them out of the time that `predict` takes to start.
-    from .scenes.problem import scene_problem
-    from .training.problem import image_problem
-    from .training.run import run_training
-    from .training.settings import Settings, parse_time
+    began, run, settings = monotonic(), Run(out), Settings.of(options)
+    from .training.fit import announce, fit
+    from .training.ranks import joined_ranks
 
-    if split is not None and labels is None:
-        raise InputError("--split is for hyperspectral scenes, which need --labels; for images use --holdout")
-    settings = Settings(
-        model=model,
-        epochs=epochs,
-        time=None if time is None else parse_time(time),
-        image_size=image_size,
-        seed=seed,
-        recipe=recipe,
-        mixer=mixer,
-        architecture=architecture or None,
-        pretrained=pretrained or None,
-        backbone=backbone,
-        init=None if init is None else str(Path(init).expanduser().resolve()),
-        batch_size=batch_size,
-        lr=lr,
-        holdout=holdout,
-        flips=flips,
-        split=split,
-    )
-    pose = functools.partial(image_problem, data) if labels is None else functools.partial(scene_problem, data, labels)
-    with devices.threads(threads):
-        trained = run_training(pose, Path(out).expanduser(), settings, resume, device, began)
-    kind = SceneClassifier if trained.config.scene else Classifier
-    return kind(trained.run, trained.config, trained.model, torch.device("cpu"))
+    devices.keep_freed_memory()
+    with devices.threads(settings.threads), joined_ranks(settings.device) as ranks, ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng([ranks.device.index] if ranks.device.type == "cuda" else []))
+        stack.enter_context(torch.enable_grad())
+        is_new = not ranks.on_first(lambda: run.check_free(bool(settings.resume)))
+        start: Any
+        if is_new:
+            task = _planned(data, run, settings)
+            start = functools.partial(run.begin, task.config, task.data.train, task.data.held_out, task.arrays)
+            if len(set(ranks.gathered(task.config.split))) > 1:
+                raise InputError("the machines see different data; give each the same files")
+        ranks.on_first(lambda: stack.enter_context(run.claimed(is_new)))
+        if not is_new:
+            task, start = _resumed(data, run, settings, ranks)
+        config, classifier = task.config, _of_task(task.name, "Classifier")
+        try:
+            announce(config, task.model, ranks)
+            task.model.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            position = fit(run, config, task.lesson(ranks, is_new), start, ranks, began)
+            task.conclude(classifier(run, config, task.model, ranks.device), position, ranks)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            raise InputError(
+                f"out of memory on {ranks.device}: train again with a --batch-size below {config.recipe.batch_size}"
+                f" or an --image-size below {max(config.preprocessing.shape[:2])}; {run} keeps its last checkpoint"
+            ) from None
+    return classifier(run, config, task.model, torch.device("cpu"))

@@ -20,20 +20,21 @@ from pyarrow import parquet
 from samples import arrays, class_folders, picture, save
 
 from morphtransformer import InputError
-from morphtransformer.data import arrays as array_sources
-from morphtransformer.data import augment, reading, store
-from morphtransformer.data.prepare import training_data
+from morphtransformer.data import reading, store
+from morphtransformer.data.sources import arrays as array_sources
 from morphtransformer.data.splits import stratified_holdout
+from morphtransformer.settings import Settings
+from morphtransformer.tasks.images.prepare import training_data
 
 
 def prepare(source, holdout=None, **settings):
-    return training_data(source, holdout=holdout, **{"seed": 0, "size": None, "largest_side": 64} | settings)
+    return training_data(source, Settings(holdout=holdout, **settings), {})
 
 
 def contents(images, classes):
     return sorted(
         (pixels.tobytes(), classes[label])
-        for pixels, label in zip(images.take(slice(None)).numpy(), images.labels, strict=True)
+        for pixels, label in zip(images.take(slice(None)).numpy(), images.targets, strict=True)
     )
 
 
@@ -89,7 +90,7 @@ def test_the_test_split_is_left_alone_when_there_is_another(tmp_path):
 def test_accents_in_either_spelling_are_one_class(tmp_path):
     class_folders(tmp_path / "train", ("café", "thé"))
     class_folders(tmp_path / "test", (unicodedata.normalize("NFD", "café"),), first_seed=10)
-    assert set(prepare(tmp_path).held_out.labels) == {0}
+    assert set(prepare(tmp_path).held_out.targets) == {0}
 
 
 def test_all_unreadable_files_are_named(tmp_path):
@@ -248,14 +249,6 @@ def test_every_class_is_split_in_proportion_and_keeps_a_training_image(counts, f
     labels = np.repeat(np.arange(len(counts)), counts)
     held = np.bincount(labels, stratified_holdout(labels, np.arange(len(labels)), fraction, seed))
     assert (held < counts).all() and (np.abs(held - fraction * np.array(counts)) <= 1).all()
-
-
-def test_shifts_and_flips_are_crops_of_the_reflected_image():
-    images = torch.tensor(arrays(size=(8, 12))[0])
-    mirror = torch.arange(len(images)) % 2 == 0
-    for image, flipped, moved in zip(images, mirror, augment.shift_and_flip(images, 0.25, mirror, False), strict=True):
-        padded = np.pad(image.flip(1) if flipped else image, ((2, 2), (3, 3), (0, 0)), mode="reflect")
-        assert any(np.array_equal(padded[y : y + 8, x : x + 12], moved) for y in range(5) for x in range(7))
 
 
 def test_a_label_that_looks_like_a_file_name_loses_no_row(tmp_path):

@@ -16,7 +16,6 @@ from samples import SMALL, arrays, class_folders, picture, save
 
 import morphtransformer as mt
 from morphtransformer import cli, devices
-from morphtransformer.inference.explain import explain
 
 CLASSES = ("=SUM(1)", "-5", "<img src=x onerror=alert(1)> $^$")
 
@@ -120,15 +119,16 @@ def test_pages_are_self_contained_and_names_stay_text(command, folder):
     report = Page(folder / "run0/report.html")
     assert all(name in report.text for name in (*CLASSES, "<b>wrong.png")) and str(folder) not in report.text
     for page in (report, Page(folder / "both.html")):
+        assert str(folder) not in page.text
         assert "script" not in page.tags and page.sources and all(s.startswith("data:") for s in page.sources)
 
 
 def test_explain_points_at_the_evidence(command, folder):
     classifier, pixels = mt.load(folder / "run0"), np.zeros((16, 16, 3), np.uint8)
     pixels[2:6, 10:14, 2] = 255
-    assert [view.operation for view in explain(classifier, pixels).stages["Stage 3"]] == ["dilation", "erosion"]
+    assert [view.operation for view in classifier.explain(pixels).stages["Stage 3"]] == ["dilation", "erosion"]
     classifier.model = torch.nn.Sequential(torch.nn.AdaptiveMaxPool2d(1), torch.nn.Flatten())  # the brightest colour
-    explanation = explain(classifier, pixels)
+    explanation = classifier.explain(pixels)
     assert explanation.label == classifier.classes[2]
     assert (explanation.heat[2:6, 10:14] > 0).all() and not explanation.heat[8:].any()
     assert command("explain", "run0", save(folder / "corner.png", pixels), "--out", "why.png")[0] == 0

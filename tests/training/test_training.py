@@ -1,19 +1,19 @@
 """Training from Python, and the run that it leaves."""
 
 import csv
-import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from samples import SMALL, arrays, class_folders, picture, save
+from samples import SMALL, arrays, class_folders, picture, save, stripes
 
 import morphtransformer as mt
 from morphtransformer import InputError
-from morphtransformer.training import loop, optimisers, run
-from morphtransformer.training.recipes import Recipe
-from morphtransformer.training.settings import parse_time
+from morphtransformer.run.recipe import Recipe
+from morphtransformer.settings import parse_time
+from morphtransformer.training import fit, loop, optimisers
+from morphtransformer.training.schedule import rate_at, work_at
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -47,9 +47,15 @@ def test_it_learns_digits_and_the_run_alone_rebuilds_it(tmp_path):
     trained = train("digits", tmp_path, epochs=3, batch_size=64, threads=1, architecture={"widths": (16, 16, 32)})
     assert torch.equal(state, torch.get_rng_state()) and threads == torch.get_num_threads()
     loaded = mt.load(tmp_path)
-    assert loaded.classes == list("0123456789") and not loaded.config.recipe["flips"]
+    assert loaded.classes == list("0123456789") and not loaded.config.recipe.flips
     assert trained.metrics["accuracy"] == loaded.evaluate("digits")["accuracy"] > 0.93
     assert len(history(tmp_path)) == 3 and loaded.evaluate("digits")["count"] == 359
+
+
+def test_learning_passes_through_the_operator(tmp_path):
+    """Every convolution of this network lies before a dilation, so without its backward pass only the head learns."""
+    narrow = {"widths": (8, 16, 16), "depths": 0}
+    assert train("digits", tmp_path, image_size=28, batch_size=32, architecture=narrow).metrics["accuracy"] > 0.9
 
 
 @pytest.mark.parametrize(("count", "batch_size"), [(1, None), (3, 64), (6, 11)])
@@ -60,21 +66,21 @@ def test_very_few_images_and_a_last_batch_of_one(tmp_path, count, batch_size):
 
 
 def test_twelve_bits_in_sixteen_and_many_channels(tmp_path):
-    x, y = arrays()
+    x, y = stripes()
     deep = np.concatenate([x, x, x[..., :1]], 3).astype(np.uint16) * 16
     assert train((deep, y), tmp_path, epochs=10).metrics["accuracy"] == 1
 
 
 def test_the_rate_warms_up_holds_and_falls():
-    rates = [Recipe(warmup=0.1, hold=0.4).rate_at(done) for done in (0, 0.1, 0.3, 0.4, 0.7, 1)]
+    rates = [rate_at(Recipe(warmup=0.1, hold=0.4), done) for done in (0, 0.1, 0.3, 0.4, 0.7, 1)]
     assert rates == pytest.approx([0.05, 1, 1, 1, 0.5, 0])
-    assert Recipe(warmup=0.2).rate_at(0.6) == pytest.approx(0.5)
+    assert rate_at(Recipe(warmup=0.2, hold=0), 0.6) == pytest.approx(0.5)
 
 
 def test_progress_is_counted_in_pixels_unless_the_clock_counts_it():
     pixels = np.cumsum([0] + [24 * 24] * 6 + [32 * 32] * 4)
-    assert [Recipe(shrunk_until=0.6).work_at(step / 10) for step in range(11)] == pytest.approx(pixels / pixels[-1])
-    assert Recipe(shrunk_until=0.6, seconds=60).work_at(0.3) == 0.3
+    assert [work_at(Recipe(shrunk_until=0.6), step / 10) for step in range(11)] == pytest.approx(pixels / pixels[-1])
+    assert work_at(Recipe(shrunk_until=0.6, seconds=60), 0.3) == 0.3
 
 
 @pytest.mark.parametrize(
@@ -90,9 +96,9 @@ def test_progress_is_counted_in_pixels_unless_the_clock_counts_it():
 def test_early_steps_see_smaller_images(tmp_path, monkeypatch, size, settings, early):
     seen, original = [], loop.Loop.run
 
-    def watched(self):
+    def watched(self, save):
         self.forward = lambda images: seen.append(images.shape[2:]) or self.model(images)
-        original(self)
+        original(self, save)
 
     monkeypatch.setattr(loop.Loop, "run", watched)
     train(arrays(4, size=size), tmp_path, epochs=10, holdout=0, **settings)
@@ -137,7 +143,7 @@ def test_a_timed_run_fills_its_time_and_resumes_with_what_was_left(tmp_path, mon
         clock[0] += 1
         return original(self, *arguments)
 
-    for module in ("api", "training.run", "training.loop"):
+    for module in ("api", "training.schedule"):
         monkeypatch.setattr(f"morphtransformer.{module}.monotonic", lambda: clock[0])
     monkeypatch.setattr(loop.Loop, "_step", second_long)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
@@ -152,10 +158,10 @@ def test_runs_are_protected(tmp_path, monkeypatch):
     out = tmp_path / "run"
     original = loop.Loop.run
 
-    def with_a_rival(self):
+    def with_a_rival(self, save):
         with pytest.raises(InputError, match="another process"):
             train(arrays(), out, resume=True)
-        original(self)
+        original(self, save)
 
     with monkeypatch.context() as patch:
         patch.setattr(loop.Loop, "run", with_a_rival)
@@ -172,7 +178,10 @@ def test_runs_are_protected(tmp_path, monkeypatch):
             train(data, out, **settings)
     with pytest.raises(InputError, match="not empty"):
         train((x, y), tmp_path)
-    train((x, y), out, resume=True, seed=0)
+    with pytest.raises(InputError, match="started with --mixer morph, not conv"):
+        train((x, y), out, resume=True, mixer="conv")
+    own = {"seed": 0, "mixer": "morph", "model": "morph_nano", "recipe": "fast", "image_size": 16, "holdout": 0.2}
+    train((x, y), out, resume=True, flips=False, architecture={"operations": "both", "widths": [8, 8, 16]}, **own)
     assert weights(out) == before
 
 
@@ -195,13 +204,15 @@ def test_running_out_of_memory_names_what_to_lower(tmp_path, monkeypatch):
         ({"model": "morph_nan"}, "did you mean morph_nano"),
         ({"model": "hf-hub:someone/model"}, "unknown model"),
         ({"model": "convnext_atto", "architecture": None}, "cannot take 16 x 16"),
-        ({"mixer": "magic"}, "mixer must be one of"),
-        ({"recipe": "slow"}, "unknown recipe"),
+        ({"mixer": "magic"}, "mixer must be 'morph', 'identity'.*not 'magic'"),
+        ({"recipe": "slow"}, "--recipe must be 'fast' or 'paper', not 'slow'"),
         ({"time": "5m"}, "cannot be used together"),
-        ({"holdout": 20}, "fraction"),
-        ({"image_size": 99999}, "from 1 to 2048"),
+        ({"holdout": 20}, "--holdout must be less than 1, not 20"),
+        ({"image_size": 99999}, "--image-size must be less than or equal to 2048"),
         ({"device": "cuda:99"}, "is missing"),
-        ({"architecture": {"width": 3}}, "has no 'width'"),
+        ({"architecture": {"width": 3}}, "no 'width'; there are widths, depths"),
+        ({"architecture": {"stem": "none", "stem_stride": 4}}, "stem_stride needs the strided stem"),
+        ({"epoch": 3}, "no '--epoch'; there are --model, --epochs"),
     ],
 )
 def test_mistakes_are_refused_before_anything_is_written(tmp_path, settings, message):
@@ -252,6 +263,34 @@ def test_init_takes_over_weights_and_known_classes(tmp_path):
     torch.testing.assert_close(list(second.model.stages.parameters()), list(first.model.stages.parameters()))
 
 
+def test_init_takes_over_both_heads_of_a_distilled_model(tmp_path):
+    import timm
+
+    @timm.models.register_model
+    def two_heads(pretrained=False, num_classes=2, img_size=16, **_):
+        sizes = {"patch_size": 8, "embed_dim": 8, "depth": 1, "num_heads": 1}
+        return timm.models.VisionTransformerDistilled(img_size=img_size, num_classes=num_classes, **sizes)
+
+    first = train(class_folders(tmp_path / "a"), tmp_path / "first", model="two_heads", architecture=None)
+    data = class_folders(tmp_path / "b", ("dog", "eel"))
+    second = train(data, tmp_path / "second", init=first.run, architecture=None, lr=1e-9, epochs=1)
+    for head in ("head", "head_dist"):
+        torch.testing.assert_close(getattr(second.model, head).weight[0], getattr(first.model, head).weight[1])
+
+
+def test_pretrained_starts_from_the_published_weights_and_their_preprocessing(tmp_path, monkeypatch):
+    import timm
+
+    published = timm.create_model("test_vit")
+    monkeypatch.setattr("timm.models._builder.load_state_dict_from_hf", lambda *_, **__: published.state_dict())
+    settings = {"model": "test_vit", "pretrained": True, "architecture": None, "epochs": 1, "lr": 1e-12}
+    classifier, described = train(arrays(3), tmp_path, **settings), published.pretrained_cfg
+    torch.testing.assert_close(classifier.model.blocks.state_dict(), published.blocks.state_dict())
+    preprocessing = classifier.config.preprocessing
+    assert (preprocessing.mean, preprocessing.std) == (described["mean"], described["std"])
+    assert preprocessing.shape == (160, 160, 3) and classifier.config.recipe.optimiser == "adamw"
+
+
 def test_a_timm_model_goes_through_the_same_trainer(tmp_path):
     classifier = train(arrays(), tmp_path, model="test_vit", architecture=None, image_size=32, epochs=1)
     np.testing.assert_allclose(
@@ -280,22 +319,6 @@ def test_a_backbone_is_frozen_starts_from_its_probe_and_loads_offline(tmp_path, 
     assert train(arrays(kinds=3), tmp_path / "c", init=tmp_path / "b", architecture=None).metrics["accuracy"] == 1
 
 
-@pytest.mark.parametrize(
-    ("name", "damage", "message"),
-    [
-        ("config.json", lambda content: content[:50], "config.json is damaged"),
-        ("config.json", lambda content: json.dumps(json.loads(content) | {"format_version": 2}).encode(), "upgrade"),
-        ("model.safetensors", lambda content: content[:-9], "model.safetensors is damaged"),
-        ("model.safetensors", lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum"),
-    ],
-)
-def test_damaged_runs_are_named(tmp_path, name, damage, message):
-    train(arrays(), tmp_path, epochs=1)
-    (tmp_path / name).write_bytes(damage((tmp_path / name).read_bytes()))
-    with pytest.raises(InputError, match=message):
-        mt.load(tmp_path)
-
-
 def test_muon_steps_towards_the_nearest_orthogonal_matrix():
     weight = torch.zeros(6, 4, 2, 2).to(memory_format=torch.channels_last).requires_grad_()
     weight.grad = torch.randn(6, 4, 2, 2)
@@ -317,6 +340,6 @@ def test_a_gpu_run_opens_on_the_cpu_and_no_step_waits(tmp_path, monkeypatch, com
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(loop.Loop, "_step", watched)
-    monkeypatch.setattr(run, "_COMPILE_FROM_STEPS", 0 if compiled else 10**9)
+    monkeypatch.setattr(fit, "_COMPILE_FROM_STEPS", 0 if compiled else 10**9)
     assert train(arrays(), tmp_path, device="cuda", epochs=10, flips=True).metrics["accuracy"] == 1
     assert mt.load(tmp_path).evaluate(arrays())["accuracy"] == 1

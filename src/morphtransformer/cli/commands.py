@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+from dataclasses import Field, fields
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +12,8 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InputError
+from ..files import output_file
+from ..settings import Settings, flag
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that train made.")]
 Data = Annotated[
@@ -20,10 +24,19 @@ Data = Annotated[
         " or digits, cifar10, cifar100, svhn, fashion-mnist or mnist.",
     ),
 ]
-Labels = Annotated[str | None, Option(metavar="MAP", help="The label map of a hyperspectral cube (.mat or .npy).")]
-Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1 or mps. By default a GPU if there is one.")]
-Threads = Annotated[int | None, Option(help="CPU threads. By default one a core.")]
-_FEW_PHOTOS = 5000
+
+
+def _typed(option: Field[Any]) -> Any:
+    """A field of `Settings`, as Typer takes it."""
+    kind, text, metavar = (option.metadata[name] for name in ("typed", "help", "metavar"))
+    name = flag(option.name) + ("/--no-flips" if option.name == "flips" else "")
+    return Annotated[kind | None, Option(name, help=text, metavar=metavar)]
+
+
+_OPTIONS = {option.name: _typed(option) for option in fields(Settings)}
+Labels: Any = _OPTIONS["labels"]
+Device: Any = _OPTIONS["device"]
+Threads: Any = _OPTIONS["threads"]
 
 
 def _changes(assignments: list[str]) -> dict[str, Any]:
@@ -43,77 +56,34 @@ def _changes(assignments: list[str]) -> dict[str, Any]:
     return changes
 
 
-def _output(path: Path, *suffixes: str) -> Path:
-    """Checked before the work, and by its type, so that a slip cannot overwrite an input of another."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise InputError(f"--out must be a {' or '.join(suffixes)} file, not {path}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
-
-
 def _refuse_overwriting(out: Path, *inputs: Path) -> None:
     if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
         raise InputError(f"--out {out} would overwrite an input or a file of the run; choose another name")
 
 
 def train(
-    data: Data,
-    out: Annotated[Path, Option(metavar="RUN", help="A new folder for the run.")],
-    model: Annotated[
-        str | None, Option(help="morph_nano (the default), morph_tiny, morph_small, morph_paper or a timm name.")
-    ] = None,
-    epochs: Annotated[int | None, Option(help="By default it suits the data.")] = None,
-    time: Annotated[str | None, Option(help="Fit the whole run into this time, such as 90s, 10m or 2h.")] = None,
-    image_size: Annotated[
-        int | None, Option(help="The side to stretch images to. By default it suits the data.")
-    ] = None,
-    seed: Annotated[int | None, Option(help="Of the split, the weights and the batches. 0 by default.")] = None,
-    recipe: Annotated[str | None, Option(help="fast (the default) or paper.")] = None,
-    mixer: Annotated[
-        str | None, Option(help="morph (the default), identity, avgpool, maxpool, conv or attention.")
-    ] = None,
-    set_: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Change the architecture, as in operations=dilation."),
-    ] = None,
-    backbone: Annotated[
-        str | None,
-        Option(metavar="TIMM_NAME", help="Build on this frozen, pretrained network, such as resnet18.a1_in1k."),
-    ] = None,
-    pretrained: Annotated[bool, Option("--pretrained", help="Start a timm model from its published weights.")] = False,
-    init: Annotated[Path | None, Option(metavar="RUN", help="Start from the weights of this run.")] = None,
-    batch_size: Annotated[int | None, Option(help="Over all devices together.")] = None,
-    lr: Annotated[float | None, Option(help="The peak learning rate.")] = None,
-    holdout: Annotated[
-        float | None, Option(help="The share to hold out: 0.2 by default, if the data has no split. 0 for none.")
-    ] = None,
-    flips: Annotated[bool | None, Option(help="Mirror images in training. Off by default for your own data.")] = None,
-    labels: Labels = None,
-    split: Annotated[str | None, Option(help="Of a scene: disjoint (the default) or random.")] = None,
-    resume: Annotated[bool, Option("--resume", help="Go on with the run in --out.")] = False,
-    device: Device = None,
-    threads: Threads = None,
+    data: Data, out: Annotated[Path, Option(metavar="RUN", help="A new folder for the run.")], **options: Any
 ) -> None:
     """Train a classifier, and print its accuracy on held-out data."""
-    options = dict(locals())
-    options["architecture"] = _changes(options.pop("set_") or [])
+    options["architecture"] = _changes(options["architecture"] or [])
     try:
         from .. import api
-        from ..inference.metrics import summary
 
-        classifier = api.train(**options)
+        classifier = api.train(data, out, **options)
     except KeyboardInterrupt:
         print(f"Stopped. To go on from the last checkpoint in {out}, add --resume.", file=sys.stderr)
         raise typer.Exit(130) from None
-    if os.environ.get("RANK", "0") != "0":
-        return
-    config, metrics = classifier.config, classifier.metrics
-    print(summary(metrics))
-    print(f"Saved in {out}; open {out / 'report.html'} to see what it learnt.")
-    from_scratch = not (config.scene or {"backbone", "pretrained", "init"} & set(config.settings))
-    like_photos = config.preprocessing.channels in (1, 3) and config.preprocessing.height >= 24
-    if from_scratch and like_photos and config.split.train_count < _FEW_PHOTOS and (metrics["accuracy"] or 0) < 0.98:
-        print("With so few images, a pretrained backbone usually does far better: add --backbone resnet18.a1_in1k")
+    if os.environ.get("RANK", "0") == "0":
+        print(classifier.summary(classifier.metrics))
+        print(f"Saved in {out}; open {out / 'report.html'} to see what it learnt.")
+        if advice := classifier.advice():
+            print(advice)
+
+
+train.__signature__ = Signature(  # type: ignore[attr-defined]
+    [*signature(train).parameters.values()][:2]
+    + [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _OPTIONS.items()]
+)
 
 
 def evaluate(
@@ -126,14 +96,11 @@ def evaluate(
 ) -> None:
     """Score a run: on its own data the held-out part; on other data the test split, or else everything."""
     from .. import api, devices
-    from ..inference.metrics import summary
 
     with devices.threads(threads):
-        classifier: Any = api.load(run, device)
-        if labels and not classifier.config.scene:
-            raise InputError(f"--labels is for hyperspectral scenes, and {run} was trained on images; drop it")
-        metrics = classifier.evaluate(data, labels) if labels else classifier.evaluate(data)
-    print(json.dumps(metrics) if as_json else summary(metrics))
+        classifier = api.load(run, device)
+        metrics = classifier.evaluate(data, labels)
+    print(json.dumps(metrics) if as_json else classifier.summary(metrics))
 
 
 def predict(
@@ -147,43 +114,36 @@ def predict(
 ) -> None:
     """Write each image's path, label and confidence as CSV, or a scene's class map."""
     from .. import api, devices
-    from ..inference.run_folder import OWN_FILES
-    from ..inference.table import write_predictions
 
     with devices.threads(threads):
-        classifier: Any = api.load(run, device)
+        classifier = api.load(run, device)
         if out:
-            _refuse_overwriting(out, *paths, *(run / name for name in OWN_FILES))
-        if not classifier.config.scene:
-            write_predictions(classifier, paths, out and _output(out, ".csv"))
-        elif out is None or len(paths) > 1:
-            raise InputError("a run of a scene maps one cube at a time; give one, and --out MAP.png or --out MAP.npy")
-        else:
-            classifier.write_map(paths[0], _output(out, ".png", ".npy"))
-            print(f"Wrote {out}")
+            _refuse_overwriting(out, *paths, *classifier.folder.files())
+        classifier.write_predictions(paths, out)
 
 
 def explain(
     run: Run, image: Annotated[Path, Argument(metavar="IMAGE")], out: Annotated[Path, Option(help="The .png to write.")]
 ) -> None:
     """Draw what drove one image's class, and what the dilations and erosions make of it."""
-    _refuse_overwriting(_output(out, ".png"), image)
+    _refuse_overwriting(output_file(out, ".png"), image)
     from .. import api
-    from ..inference.explain import explain
     from ..report.explanation import draw_explanation
 
-    explanation = explain(api.load(run), image)
+    explanation = api.load(run).explain(image)
     draw_explanation(explanation, out)
     print(f"{explanation.label} ({explanation.confidence:.1%}); wrote {out}")
 
 
 def export(run: Run, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
     """Write the model as ONNX, from stored pixels to probabilities."""
-    _output(out, ".onnx")
+    output_file(out, ".onnx")
     from .. import api
     from ..inference.export import export_onnx
 
-    print(f"Wrote {out}; ONNX Runtime agrees to within {export_onnx(api.load(run), out):.1e}.")
+    classifier = api.load(run)
+    difference = export_onnx(classifier.predictor, classifier.classes, classifier.input_notes(), out)
+    print(f"Wrote {out}; ONNX Runtime agrees to within {difference:.1e}.")
 
 
 def compare(
@@ -191,11 +151,12 @@ def compare(
     out: Annotated[Path | None, Option(help="Also write an .html page with curves.")] = None,
 ) -> None:
     """Put runs side by side, with seeds grouped."""
+    from .. import api
     from ..report import compare
 
-    groups = compare.grouped(runs)
+    groups = compare.grouped(runs, api.data_identity)
     if out:
-        _refuse_overwriting(_output(out, ".html"), *(run / "report.html" for run in runs))
+        _refuse_overwriting(output_file(out, ".html"), *(run / "report.html" for run in runs))
         compare.write_comparison(groups, out)
     print(compare.table(groups))
 
@@ -212,6 +173,6 @@ def reproduce(
     device: Device = None,
 ) -> None:
     """Run the paper's experiments, and draw its figures 2 to 5 beside the published numbers."""
-    from ..reproduce import reproduce
+    from ..paper.reproduce import reproduce
 
     print(reproduce(out, time, data, seeds, epochs, models.split(",") if models else None, device))

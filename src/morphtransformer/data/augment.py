@@ -1,6 +1,7 @@
 """Augmentation of whole batches, on the device that holds them. It draws from torch's global generator."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -36,9 +37,13 @@ def shift_and_flip(stored: Tensor, reach: float, mirror: Tensor | None, turn: bo
     return stored.reshape(-1, channels)[pixels]
 
 
+def shrunk_size(size: Sequence[int]) -> list[int]:
+    return [round(side * SHRUNK_SIDE) for side in size]
+
+
 def shrink(images: Tensor) -> Tensor:
     """Every pixel still counts towards the result, so a small defect fades but does not vanish."""
-    return functional.interpolate(images, [round(side * SHRUNK_SIDE) for side in images.shape[2:]], mode="bilinear")
+    return functional.interpolate(images, shrunk_size(images.shape[2:]), mode="bilinear")
 
 
 def vary_light(images: Tensor, strength: float) -> Tensor:

@@ -1,17 +1,22 @@
 """Bringing pictures to the model's size, channels and scale, in the same way for training and prediction."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
+from annotated_types import Ge, Le
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..checks import Checked
 from ..errors import InputError
+from ..settings import MAX_IMAGE_SIZE
 from .decode import Picture
 
 RESIZE_RULE = "stretch the whole upright image to height x width, bilinear with antialiasing; never crop"
 _FAR_ABOVE_UNIT = 8
+_FLOAT32_RANGE = 3.4e38
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -42,15 +47,19 @@ def _flattened(pixels: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Preprocessing:
+class Preprocessing(Checked):
     """Images are stored as `[height, width, channels]` in `dtype`. `mean` and `std` are on a scale of 0 to 1."""
 
-    height: int
-    width: int
-    channels: int
-    dtype: str  # "uint8", or "float32" for deeper data
-    mean: tuple[float, ...] = ()
-    std: tuple[float, ...] = ()
+    height: Annotated[int, Ge(1)]
+    width: Annotated[int, Ge(1)]
+    channels: Annotated[int, Ge(1)]
+    dtype: Literal["uint8", "float32"]  # the second for deeper data
+    mean: tuple[Annotated[float, Ge(-_FLOAT32_RANGE), Le(_FLOAT32_RANGE)], ...] = ()
+    std: tuple[Annotated[float, Ge(1 / _FLOAT32_RANGE), Le(_FLOAT32_RANGE)], ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.height * self.width > MAX_IMAGE_SIZE**2:
+            raise ValueError(f"height and width must not come to more than {MAX_IMAGE_SIZE} x {MAX_IMAGE_SIZE} pixels")
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from torch.nn import functional
 from ..data.decode import ImageLike, decode
 from ..errors import InputError
 from ..nn import Dilation2d, Erosion2d
-from .classifier import Classifier
+from .predictor import Predictor
 
 _POSITIONS = 13  # of the hiding patch, along each side
 _PATCH_SHARE = 0.25
@@ -32,11 +33,13 @@ class Explanation(NamedTuple):
     stages: dict[str, list[View]]
 
 
-def _log_odds(logits: Tensor, number: int) -> Tensor:
-    return logits[:, number] - logits.index_fill(1, torch.tensor([number]), -torch.inf).logsumexp(1)
+def _log_odds(probabilities: Tensor, number: int) -> Tensor:
+    """The other classes are summed, since 1 less a probability near 1 has no digits left."""
+    probabilities = probabilities.double().clamp(min=1e-45)
+    return (probabilities[:, number] / probabilities.index_fill(1, torch.tensor([number]), 0).sum(1)).log().float()
 
 
-def _heat(classifier: Classifier, stored: Tensor, number: int) -> Tensor:
+def _heat(predictor: Predictor, stored: Tensor, number: int) -> Tensor:
     """Hides one patch at a time behind the image's mean. That works for any model, and measures a real effect."""
 
     def spans(size: int) -> list[slice]:
@@ -47,14 +50,14 @@ def _heat(classifier: Classifier, stored: Tensor, number: int) -> Tensor:
         ]
 
     fill = stored.float().mean((0, 1, 2)).to(stored.dtype)
-    whole = _log_odds(classifier.logits(stored), number)
+    whole = _log_odds(predictor.probabilities(stored), number)
     lost, covered = torch.zeros(2, *stored.shape[1:3])
     columns = spans(stored.shape[2])
     for rows in spans(stored.shape[1]):
         hidden = stored.repeat(len(columns), 1, 1, 1)
         for image, span in zip(hidden, columns, strict=True):
             image[rows, span] = fill
-        for span, loss in zip(columns, whole - _log_odds(classifier.logits(hidden), number), strict=True):
+        for span, loss in zip(columns, whole - _log_odds(predictor.probabilities(hidden), number), strict=True):
             lost[rows, span] += loss
             covered[rows, span] += 1
     return lost / covered.clamp(min=1)
@@ -71,7 +74,7 @@ def _view(layer: Dilation2d | Erosion2d, before: Tensor, after: Tensor) -> View:
     return View(operation, before[0, channel].numpy(force=True), after[0, channel].numpy(force=True))
 
 
-def _stages(classifier: Classifier, stored: Tensor) -> dict[str, list[View]]:
+def _stages(predictor: Predictor, stored: Tensor) -> dict[str, list[View]]:
     """The last dilation and the last erosion of each stage."""
     views: dict[tuple[int, str], View] = {}
 
@@ -84,11 +87,11 @@ def _stages(classifier: Classifier, stored: Tensor) -> dict[str, list[View]]:
 
     hooks = [
         layer.register_forward_hook(watch(int(found[1]) + 1))
-        for name, layer in classifier.model.named_modules()
+        for name, layer in predictor.model.named_modules()
         if isinstance(layer, (Dilation2d, Erosion2d)) and (found := re.search(r"stages\.(\d+)", name))
     ]
     try:
-        classifier.logits(stored)
+        predictor.probabilities(stored)
     finally:
         for hook in hooks:
             hook.remove()
@@ -96,15 +99,13 @@ def _stages(classifier: Classifier, stored: Tensor) -> dict[str, list[View]]:
     return {f"Stage {stage}": [views[key] for key in keys] for stage, keys in by_stage}
 
 
-def explain(classifier: Classifier, image: ImageLike) -> Explanation:
-    if classifier.config.scene:
-        raise InputError(f"explain takes a run of images, and {classifier.run} is of a scene; see its map with predict")
-    preprocessing = classifier.config.preprocessing
+def explain(predictor: Predictor, classes: Sequence[str], image: ImageLike) -> Explanation:
+    preprocessing = predictor.preprocessing
     try:
         pixels = preprocessing.conform(decode(image, preprocessing.shape[:2]))
     except InputError as error:
         raise InputError(f"cannot read {image!s}: {error}") from None
     stored = torch.from_numpy(pixels.copy())[None]
-    confidence, number = classifier.logits(stored)[0].softmax(0).max(0)
-    heat = _heat(classifier, stored, int(number)).numpy()
-    return Explanation(pixels, classifier.classes[int(number)], float(confidence), heat, _stages(classifier, stored))
+    confidence, number = predictor.probabilities(stored)[0].max(0)
+    heat = _heat(predictor, stored, int(number)).numpy()
+    return Explanation(pixels, classes[int(number)], float(confidence), heat, _stages(predictor, stored))

@@ -7,17 +7,18 @@ import io
 import json
 import logging
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
-from ..data.preprocessing import RESIZE_RULE, Preprocessing
+from ..data.preprocessing import Preprocessing
 from ..errors import InputError
 from ..files import write_atomically
-from .classifier import Classifier
+from .predictor import Predictor
 
 TOLERANCE = 1e-4
 
@@ -34,17 +35,15 @@ def _probe_images(preprocessing: Preprocessing, count: int) -> Tensor:
     return (values.clamp(0, 1) * 255).to(torch.uint8) if preprocessing.dtype == "uint8" else values
 
 
-def _graph(classifier: Classifier) -> bytes:
-    config = classifier.config
-    pipeline = copy.deepcopy(nn.Sequential(classifier.normalise, classifier.model, nn.Softmax(1))).cpu().eval()
+def _graph(predictor: Predictor, metadata: dict[str, str]) -> bytes:
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             program = torch.onnx.export(
-                pipeline,
-                (_probe_images(config.preprocessing, 2),),
+                copy.deepcopy(predictor).cpu().eval(),
+                (_probe_images(predictor.preprocessing, 2),),
                 input_names=["images"],
                 output_names=["probabilities"],
                 dynamic_shapes=[{0: "batch"}],
@@ -55,32 +54,24 @@ def _graph(classifier: Classifier) -> bytes:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold the paths of this machine
-    metadata = {
-        "classes": json.dumps(config.classes),
-        "resize": RESIZE_RULE,
-        "input_shape": json.dumps(config.preprocessing.shape),
-    }
-    if config.scene:
-        metadata |= {"resize": "none: the input is a patch of reduced bands", "scene": json.dumps(config.scene)}
-    elif config.preprocessing.dtype != "uint8":
-        metadata["scale"] = "divide integer pixels by their type's maximum; give floats as they are"
     program.model.metadata_props.update(metadata)
     return program.model_proto.SerializeToString()
 
 
-def export_onnx(classifier: Classifier, path: Path) -> float:
+def export_onnx(predictor: Predictor, classes: Sequence[str], notes: dict[str, str], path: Path) -> float:
     """Returns the largest difference between ONNX Runtime's probabilities and ours."""
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]:
         raise InputError(f"export needs more packages; run: pip install {' '.join(missing)}")
     import onnxruntime
 
-    graph = _graph(classifier)
+    shape = json.dumps(predictor.preprocessing.shape)
+    graph = _graph(predictor, {"classes": json.dumps(classes), "input_shape": shape} | notes)
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     differences = []
     for count in (1, 7):
-        images = _probe_images(classifier.config.preprocessing, count)
+        images = _probe_images(predictor.preprocessing, count)
         (found,) = session.run(None, {"images": images.numpy()})
-        differences.append(np.abs(found - classifier.logits(images).softmax(1).numpy()).max())
+        differences.append(np.abs(found - predictor.probabilities(images).numpy()).max())
     if not (difference := float(np.max(differences))) <= TOLERANCE:
         raise InputError(
             f"the exported model differs from the run by {difference:.2g}, over {TOLERANCE:g}; nothing was written"

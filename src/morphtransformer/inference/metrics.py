@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 _Z95 = 1.959964
-_SMALL_SET = 5000
 _IMBALANCED = 1.5  # the largest class against the smallest
 
 
@@ -40,28 +39,15 @@ def score(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> 
     }
 
 
-def headline(metrics: dict[str, Any]) -> list[str]:
-    if metrics["accuracy"] is None:
-        return ["No images were held out, so there is no accuracy."]
-    part = "" if metrics["part"] == "all" else f"{metrics['part']} "
-    if "average_accuracy" in metrics:  # neighbouring pixels are not independent draws, so there is no interval
-        return [
-            f"Overall accuracy {metrics['accuracy']:.2%} on {metrics['count']:,} {part}pixels",
-            f"Average accuracy {metrics['average_accuracy']:.2%}, kappa {metrics['kappa'] or 0:.4f}",
-            f"Overlap: {metrics['overlap']:.1%} of these pixels lie inside a training pixel's patch",
-        ]
-    line = f"Accuracy {metrics['accuracy']:.2%} on {metrics['count']:,} {part}images"
-    interval = " (95% confidence interval {:.1%} to {:.1%})".format(*metrics["confidence_interval"])
-    return [line + interval if metrics["count"] < _SMALL_SET else line]
+def counted(metrics: dict[str, Any], things: str) -> str:
+    return f"{metrics['count']:,} " + ("" if metrics["part"] == "all" else f"{metrics['part']} ") + things
 
 
-def summary(metrics: dict[str, Any]) -> str:
-    """The headline and, for imbalanced data, each class."""
-    lines = headline(metrics)
-    present = {name: figures for name, figures in metrics.get("per_class", {}).items() if figures["count"]}
-    counts = [figures["count"] for figures in present.values()]
-    if counts and max(max(counts) / min(counts), metrics.get("training_imbalance", 1)) >= _IMBALANCED:
-        lines.append(f"Balanced accuracy {metrics['balanced_accuracy']:.2%}; recall by class:")
-        width = max(map(len, present))
-        lines += [f"  {name:<{width}}  {f['recall']:7.2%} of {f['count']:,}" for name, f in present.items()]
-    return "\n".join(lines)
+def by_class(metrics: dict[str, Any]) -> list[str]:
+    """Each class's recall, if the classes are uneven."""
+    present = {name: figures for name, figures in metrics["per_class"].items() if figures["count"]}
+    counts, width = [figures["count"] for figures in present.values()], max(map(len, present))
+    if max(max(counts) / min(counts), metrics.get("training_imbalance", 1)) < _IMBALANCED:
+        return []
+    lines = [f"  {name:<{width}}  {f['recall']:7.2%} of {f['count']:,}" for name, f in present.items()]
+    return [f"Balanced accuracy {metrics['balanced_accuracy']:.2%}; recall by class:", *lines]

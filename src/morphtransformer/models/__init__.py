@@ -5,35 +5,32 @@ from typing import Any
 
 from torch import nn
 
+from ..checks import Checked
 from ..errors import InputError
+from ..settings import DEFAULT_MODEL
 from . import from_timm
-from .architecture import DEFAULT_MODEL, PRESETS, Architecture
+from .architecture import PRESETS, Architecture
 from .backbone import HEAD, BackboneNetwork
 from .network import MorphTransformer
 
-__all__ = [
-    "DEFAULT_MODEL",
-    "PRESETS",
-    "Architecture",
-    "ModelSpec",
-    "MorphTransformer",
-    "choose_model",
-    "classifier_layer",
-    "create_model",
-]
-
 
 @dataclass(frozen=True)
-class ModelSpec:
+class ModelSpec(Checked):
     """Enough to build a model again, whatever becomes of the presets. A timm model has no architecture."""
 
-    name: str
+    model: str
     architecture: Architecture | None
-    backbone: str | None = None
+    backbone: str | None
 
-    def build(self, classes: int, channels: int, size: tuple[int, int], pretrained: bool = False) -> nn.Module:
+    @property
+    def title(self) -> str:
+        return f"{self.model} on {self.backbone}" if self.backbone else self.model
+
+    def build(self, classes: int, shape: tuple[int, int, int], pretrained: bool = False) -> nn.Module:
+        """For images of `[H, W, C]`."""
+        size, channels = shape[:2], shape[2]
         if self.architecture is None:
-            return from_timm.create(self.name, size, pretrained, num_classes=classes, in_chans=channels)
+            return from_timm.create(self.model, size, pretrained, num_classes=classes, in_chans=channels)
         if self.backbone:
             features = from_timm.create(self.backbone, size, pretrained, features_only=True, in_chans=channels)
             return BackboneNetwork(features, self.architecture, classes, (channels, *size))
@@ -50,11 +47,11 @@ def choose_model(
         return ModelSpec("morph_head", HEAD.changed(changes), backbone)
     name = name or DEFAULT_MODEL
     if name in PRESETS:
-        return ModelSpec(name, PRESETS[name].suited_to(size, channels).changed(changes))
+        return ModelSpec(name, PRESETS[name].suited_to(size, channels).changed(changes), None)
     from_timm.check_name(name)
     if changes:
         raise InputError(f"{name} is not a MorphTransformer, so it has no {next(iter(changes))} to change")
-    return ModelSpec(name, None)
+    return ModelSpec(name, None, None)
 
 
 def create_model(
@@ -68,10 +65,18 @@ def create_model(
     size = (img_size, img_size) if isinstance(img_size, int) else (img_size[0], img_size[1])
     if min(*size, in_chans, num_classes + 1) < 1:
         raise InputError("img_size and in_chans must be at least 1, and num_classes at least 0")
-    return choose_model(name, size, in_chans, changes).build(num_classes, in_chans, size)
+    return choose_model(name, size, in_chans, changes).build(num_classes, (*size, in_chans))
 
 
-def classifier_layer(model: nn.Module) -> nn.Module:
-    """The layer that gives the logits."""
-    layers = [module for module in model.modules() if isinstance(module, (nn.Linear, nn.Conv2d))]
-    return layers[-1]
+def last_layer(module: nn.Module) -> nn.Module:
+    return [layer for layer in module.modules() if isinstance(layer, (nn.Linear, nn.Conv2d))][-1]
+
+
+def classifier_layers(model: Any) -> list[nn.Module]:
+    """The layers that give the logits. A distilled model has two."""
+    heads = model.get_classifier() if hasattr(model, "get_classifier") else model
+    return [last_layer(head) for head in (heads if isinstance(heads, tuple) else [heads])]
+
+
+def parameter_count(model: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())

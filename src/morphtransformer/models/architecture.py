@@ -1,95 +1,68 @@
 """The description of a network, and the named ones."""
 
-import dataclasses
-import functools
 import math
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any, Literal
 
-from ..errors import InputError
+from annotated_types import Ge, Le, Len
 
-CHOICES = {
-    "mixer": ("morph", "identity", "avgpool", "maxpool", "conv", "attention"),
-    "operations": ("both", "dilation", "erosion"),
-    "stem": ("whitening", "strided", "none"),
-    "downsample": ("dilation", "maxpool", "conv"),
-    "pool": ("mean", "max", "softmax", "centre", "vote"),
-}
+from ..checks import Amount, Checked, Positive, checked
+
 _WHITENED_CHANNELS = 4
+_MOST_STAGES = 16
+Span = Annotated[int, Ge(1), Le(255)]  # pixels
 
 
 @dataclass(frozen=True)
-class Architecture:
-    """A run stores every field. A new field's default must therefore keep the networks that exist as they are."""
+class Architecture(Checked):
+    """A run stores every field. The defaults are `morph_nano`'s."""
 
-    widths: tuple[int, ...]
-    depths: tuple[int, ...]
-    strides: tuple[int, ...] = (2, 2, 2)
+    widths: Annotated[tuple[Annotated[int, Ge(4), Le(2**16)], ...], Len(1, _MOST_STAGES)] = (32, 64, 160)
+    depths: tuple[Annotated[int, Ge(0), Le(256)], ...] = (0, 1, 1)
+    strides: tuple[Span, ...] = (2, 2, 2)
     attention: tuple[bool, ...] = (False, False, False)  # multi-head self-attention, by stage
-    kernel_sizes: tuple[int, ...] = (3, 5, 7)  # spread evenly over the blocks; one size is a fixed kernel
-    mixer: str = "morph"
-    operations: str = "both"
+    kernel_sizes: Annotated[tuple[Span, ...], Len(1)] = (3, 5, 7)  # spread evenly over the blocks
+    mixer: Literal["morph", "identity", "avgpool", "maxpool", "conv", "attention"] = "morph"
+    operations: Literal["both", "dilation", "erosion"] = "both"
     across_channels: bool = False  # the paper's equations 1 and 2; otherwise each channel on its own
     conv_after: bool = False  # a convolution after each dilation and erosion
-    beta: float | None = None
-    element_std: float = 0.3
-    mlp_ratio: float = 2.0
+    beta: Positive | None = None
+    element_std: Positive = 0.05
+    mlp_ratio: Annotated[Positive, Le(64)] = 2.0
     separate_mlp: bool = False  # otherwise the MLP's first layer is what combines the mixer's branches
-    stem: str = "whitening"
-    stem_stride: int = 1
-    entry_kernel: int = 3  # of the convolution that changes the width
-    downsample: str = "dilation"
-    pool: str = "mean"
-    head_width: int = 0
-    pass_through: bool = True  # the mixer's last quarter; otherwise the convolution takes it too
-    overlap: bool = False  # a downsampling dilation is a pixel wider than its stride
-    element_dome: float = 0.0  # an element starts this much lower at the middle of each edge than at its centre
-    small_first_kernel: bool = False  # 2 x 2 after whitening, where the map is largest
+    stem: Literal["whitening", "strided", "none"] = "whitening"
+    stem_stride: Span = 1
+    entry_kernel: Span = 3  # of the convolution that changes the width
+    downsample: Literal["dilation", "maxpool", "conv"] = "dilation"
+    pool: Literal["mean", "max", "softmax", "centre", "vote"] = "softmax"
+    head_width: Annotated[int, Ge(0), Le(2**16)] = 0
+    pass_through: bool = False  # the mixer's last quarter; otherwise the convolution takes it too
+    overlap: bool = True  # a downsampling dilation is a pixel wider than its stride
+    element_dome: Amount = 0.5  # an element starts this much lower at the middle of each edge than at its centre
+    small_first_kernel: bool = True  # 2 x 2 after whitening, where the map is largest
 
     def __post_init__(self) -> None:
-        def require(condition: bool, name: str, wanted: str) -> None:
-            if not condition:
-                raise InputError(f"{name} must be {wanted}, not {getattr(self, name)!r}")
-
-        for name, choices in CHOICES.items():
-            require(getattr(self, name) in choices, name, f"one of {', '.join(choices)}")
-        for name, least in (("widths", 4), ("depths", 0), ("strides", 1), ("kernel_sizes", 1), ("attention", 0)):
-            values = getattr(self, name)
-            require(isinstance(values, tuple) and bool(values), name, "a list")
-            require(all(isinstance(v, int) and v >= least for v in values), name, f"whole numbers of at least {least}")
-            require(name == "kernel_sizes" or len(values) == len(self.widths), name, "one for each of the widths")
-        require(all(size % 2 for size in self.kernel_sizes), "kernel_sizes", "odd")
-        for name in ("across_channels", "conv_after", "separate_mlp", "pass_through", "overlap", "small_first_kernel"):
-            require(getattr(self, name) in (True, False), name, "true or false")
-        for name, least in (("stem_stride", 1), ("entry_kernel", 1), ("head_width", 0)):
-            require(
-                isinstance(getattr(self, name), int) and getattr(self, name) >= least,
-                name,
-                f"a whole number of at least {least}",
-            )
-        for name in ("mlp_ratio", "element_std", *(["beta"] if self.beta is not None else [])):
-            require(
-                isinstance(getattr(self, name), (int, float)) and 0 < getattr(self, name) < math.inf,
-                name,
-                "a positive number",
-            )
-        require(
-            isinstance(self.element_dome, (int, float)) and 0 <= self.element_dome < math.inf,
-            "element_dome",
-            "a number of at least 0",
-        )
+        for name in ("depths", "strides", "attention"):
+            if len(getattr(self, name)) != len(self.widths):
+                raise ValueError(f"{name} must be one for each of the widths, not {getattr(self, name)}")
+        if not all(size % 2 for size in self.kernel_sizes):
+            raise ValueError(f"kernel_sizes must be odd, not {self.kernel_sizes}")
+        if self.stem_stride > 1 and self.stem != "strided":
+            raise ValueError(f"stem_stride needs the strided stem, not {self.stem!r}; drop one of the two")
 
     def changed(self, changes: dict[str, Any]) -> "Architecture":
         """A single value for a field that is a list stands for every stage."""
-        fields = dataclasses.asdict(self)
-        if unknown := [name for name in changes if name not in fields]:
-            raise InputError(f"the architecture has no {unknown[0]!r}; it has {', '.join(fields)}")
-        for name in (name for name in fields if name in changes):  # the widths come first
-            value = changes[name]
-            if isinstance(fields[name], tuple) and not isinstance(value, (list, tuple)):
-                value = [value] * (1 if name == "kernel_sizes" else len(fields["widths"]))
-            fields[name] = tuple(value) if isinstance(value, list) else value
-        return Architecture(**fields)
+        values = asdict(self) | changes
+        for name in ("widths", "depths", "strides", "attention", "kernel_sizes"):
+            if not isinstance(values[name], (list, tuple)):
+                stages = self.widths if name == "widths" else values["widths"]
+                values[name] = [values[name]] * (1 if name == "kernel_sizes" else len(stages))
+        # The stem and its stride go together, so the one that is not named follows the other.
+        if "stem" not in changes and values["stem_stride"] != 1:
+            values["stem"] = "strided"
+        if "stem_stride" not in changes and values["stem"] != "strided":
+            values["stem_stride"] = 1
+        return checked(Architecture, values)
 
     def suited_to(self, size: tuple[int, int], channels: int) -> "Architecture":
         """Strides that leave the last stage a map of about 4 to 14 pixels a side."""
@@ -98,25 +71,13 @@ class Architecture:
         halvings = max(0, int(math.log2(math.sqrt(size[0] * size[1]) / 3.5)))
         stages = len(self.widths)
         if halvings > stages:
-            return dataclasses.replace(
+            return replace(
                 self, stem="strided", stem_stride=2 ** (halvings - stages if halvings < 6 else halvings - stages - 1)
             )
         strides = (1,) * (stages - halvings) + (2,) * halvings
-        return dataclasses.replace(
-            self, strides=strides, stem="whitening" if channels <= _WHITENED_CHANNELS else "none"
-        )
+        return replace(self, strides=strides, stem="whitening" if channels <= _WHITENED_CHANNELS else "none")
 
 
-DEFAULT_MODEL = "morph_nano"
-_tuned = functools.partial(
-    Architecture,
-    pool="softmax",
-    pass_through=False,
-    overlap=True,
-    element_std=0.05,
-    element_dome=0.5,
-    small_first_kernel=True,
-)
 PRESETS = {
     "morph_paper": Architecture(
         widths=(16, 48, 48),
@@ -126,12 +87,17 @@ PRESETS = {
         across_channels=True,
         conv_after=True,
         element_std=1.0,
+        element_dome=0.0,
         separate_mlp=True,
+        pass_through=True,
         stem="none",
+        small_first_kernel=False,
         downsample="conv",
+        overlap=False,
+        pool="mean",
         head_width=2048,
     ),
-    "morph_nano": _tuned(widths=(32, 64, 160), depths=(0, 1, 1)),
-    "morph_tiny": _tuned(widths=(64, 128, 256), depths=(1, 2, 3)),
-    "morph_small": _tuned(widths=(128, 256, 448), depths=(2, 4, 4), attention=(False, False, True)),
+    "morph_nano": Architecture(),
+    "morph_tiny": Architecture(widths=(64, 128, 256), depths=(1, 2, 3)),
+    "morph_small": Architecture(widths=(128, 256, 448), depths=(2, 4, 4), attention=(False, False, True)),
 }

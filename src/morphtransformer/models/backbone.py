@@ -10,7 +10,10 @@ from .architecture import Architecture
 from .mixers import convolution
 from .network import MorphTransformer
 
-HEAD = Architecture(widths=(96,), depths=(2,), strides=(1,), attention=(False,), kernel_sizes=(3, 5), stem="none")
+HEAD = Architecture(
+    widths=(96,), depths=(2,), strides=(1,), attention=(False,), kernel_sizes=(3, 5), stem="none", pool="mean",
+    pass_through=True, overlap=False, element_std=0.3, element_dome=0.0, small_first_kernel=False,
+)  # fmt: skip
 _REDUCED_WIDTH = 64
 
 

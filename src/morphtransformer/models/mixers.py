@@ -1,5 +1,7 @@
 """Token mixers: the morphological one, and the controls that take its place."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -13,6 +15,10 @@ _HEAD_WIDTH = 32
 def convolution(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Conv2d:
     """Also for 1 x 1: on a CPU it is quicker than the same product as a linear layer."""
     return nn.Conv2d(inputs, outputs, size, stride, (size - 1) // 2, groups=groups, bias=False)
+
+
+def norm(width: int) -> nn.BatchNorm2d:
+    return nn.BatchNorm2d(width, momentum=0.2)  # short runs need running statistics that keep up
 
 
 class Attention(nn.Module):
@@ -49,14 +55,20 @@ def _operation(kind: type[Dilation2d | Erosion2d], width: int, size: int, archit
     return nn.Sequential(layer, convolution(width, width, 3)) if architecture.conv_after else layer
 
 
-def _control(name: str, width: int, size: int) -> nn.Module:
-    if name == "avgpool":
-        return nn.AvgPool2d(size, 1, size // 2, count_include_pad=False)
-    if name == "maxpool":
-        return nn.MaxPool2d(size, 1, size // 2)
-    if name == "conv":
-        return convolution(width, width, size, groups=width)
-    return Attention(width) if name == "attention" else nn.Identity()
+_OPERATIONS: dict[str, tuple[type[Dilation2d | Erosion2d], ...]] = {
+    "both": (Dilation2d, Erosion2d),
+    "dilation": (Dilation2d, Dilation2d),
+    "erosion": (Erosion2d, Erosion2d),
+}
+# Each makes, from a width and a kernel size, the branches that share the first half of the channels.
+MIXERS: dict[str, Callable[[int, int, Architecture], list[nn.Module]]] = {
+    "morph": lambda width, size, of: [_operation(kind, width // 2, size, of) for kind in _OPERATIONS[of.operations]],
+    "identity": lambda *_: [nn.Identity()],
+    "avgpool": lambda _, size, of: [nn.AvgPool2d(size, 1, size // 2, count_include_pad=False)],
+    "maxpool": lambda _, size, of: [nn.MaxPool2d(size, 1, size // 2)],
+    "conv": lambda width, size, _: [convolution(width, width, size, groups=width)],
+    "attention": lambda width, *_: [Attention(width)],
+}
 
 
 class Mixer(nn.Module):
@@ -67,19 +79,14 @@ class Mixer(nn.Module):
 
     def __init__(self, width: int, size: int, architecture: Architecture) -> None:
         super().__init__()
-        quarter = width // 4
-        if architecture.mixer == "morph":
-            first = Erosion2d if architecture.operations == "erosion" else Dilation2d
-            second = Dilation2d if architecture.operations == "dilation" else Erosion2d
-            branches = [(quarter, _operation(kind, quarter, size, architecture)) for kind in (first, second)]
-        else:
-            branches = [(2 * quarter, _control(architecture.mixer, 2 * quarter, size))]
-        convolved = quarter if architecture.pass_through else width - 2 * quarter
-        branches.append((convolved, convolution(convolved, convolved, 3)))
+        half = width // 4 * 2
+        self.branches = nn.ModuleList(MIXERS[architecture.mixer](half, size, architecture))
+        convolved = half // 2 if architecture.pass_through else width - half
+        self.shares = [half // len(self.branches)] * len(self.branches) + [convolved]
+        self.branches.append(convolution(convolved, convolved, 3))
         if architecture.pass_through:
-            branches.append((width - 3 * quarter, nn.Identity()))
-        self.shares = [share for share, _ in branches]
-        self.branches = nn.ModuleList(branch for _, branch in branches)
+            self.shares.append(width - half - convolved)
+            self.branches.append(nn.Identity())
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([branch(part) for branch, part in zip(self.branches, x.split(self.shares, 1), strict=True)], 1)

@@ -1,16 +1,15 @@
 """Runs side by side. Those that differ only in their seed form a group."""
 
 import itertools
-import json
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..inference import run_folder
-from ..inference.run_folder import RunConfig
-from .pages import write_page
+from ..run.config import RunConfig
+from ..run.folder import Run
+from .pages import last_name, write_page
 from .pictures import COLOURS, Line, line_chart
 
 
@@ -25,7 +24,8 @@ class Group:
     @property
     def name(self) -> str:
         others = {name: value for name, value in self.config.settings.items() if name not in ("model", "seed")}
-        return ", ".join([self.config.model.name, *(f"{name} {value}" for name, value in others.items())])
+        others |= {"init": last_name(others["init"])} if "init" in others else {}
+        return ", ".join([self.config.model, *(f"{name} {value}" for name, value in others.items())])
 
     def mean(self, figure: str) -> float | None:
         values = [metrics[figure] for metrics in self.metrics]
@@ -40,25 +40,23 @@ class Group:
         return f"{mean:.2%}" + (f" ± {100 * statistics.stdev(values):.2f}" if len(values) > 1 else "")
 
 
-def grouped(runs: Sequence[Path]) -> list[Group]:
+def _variant(config: RunConfig) -> list[object]:
+    """The settings stand for the recipe, because a seed moves the number of training examples, and so its defaults."""
+    told_below = ("seed", "model", "mixer", "architecture", "image_size", "recipe", "flips", "holdout")
+    others = {name: value for name, value in config.settings.items() if name not in told_below}
+    recipe, split = config.recipe, config.split
+    holdout = split.fraction or config.settings.get("holdout")
+    return [config.title, config.architecture, config.preprocessing.shape, recipe.name, recipe.flips, holdout, others]
+
+
+def grouped(paths: Sequence[Path], data_identity: Callable[[Run], object]) -> list[Group]:
     groups: dict[str, Group] = {}
-    for run in {run.resolve(): run for run in runs}.values():
-        config = run_folder.read_config(run)
-        # The seed moves images between the two sides of a split, so the data is known by all of them.
-        images = sum(int(digests.sum()) for digests in run_folder.read_split(run, config.split)) % 2**64
-        data = [config.scene["cube"], config.scene["label_map"]] if config.scene else images
-        others = [config.settings.get(name) for name in ("pretrained", "init", "split", "holdout")]
-        # A scene's seed also changes its number of training pixels, and with that the default recipe.
-        recipe = (
-            {name: value for name, value in config.settings.items() if name != "seed"}
-            if config.scene
-            else config.recipe
-        )
-        alike = [asdict(config.model), recipe, config.preprocessing.shape, config.classes, data, others]
-        group = groups.setdefault(json.dumps(alike), Group(config, COLOURS[len(groups) % len(COLOURS)]))
-        group.runs.append(run)
-        group.metrics.append(run_folder.read_metrics(run))
-        group.histories.append(run_folder.read_history(run))
+    for run in map(Run, {path.resolve(): path for path in paths}.values()):
+        alike = repr([data_identity(run), run.config.classes, _variant(run.config)])
+        group = groups.setdefault(alike, Group(run.config, COLOURS[len(groups) % len(COLOURS)]))
+        group.runs.append(run.path)
+        group.metrics.append(run.metrics())
+        group.histories.append(run.history())
     return list(groups.values())
 
 

@@ -1,15 +1,15 @@
 """A run's `report.html`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch import nn
 
-from ..data.image_set import ImageSet
-from ..inference import run_folder
-from ..inference.classifier import Classifier
-from ..inference.metrics import headline
+from ..data.examples import Examples
 from ..nn import Morphology2d
-from .pages import write_page
+from ..run.folder import REPORT, Run
+from .pages import last_name, write_page
 from .pictures import COLOURS, Line, element_sheet, line_chart, thumbnail
 
 _MISTAKES = 24
@@ -31,7 +31,7 @@ def _curves(history: list[dict[str, Any]]) -> list[str]:
     ]
 
 
-def _confusion(labels: np.ndarray, predicted: np.ndarray, classes: list[str]) -> dict[str, Any]:
+def _confusion(labels: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> dict[str, Any]:
     """Of very many classes, those with the most mistakes."""
     mistakes = np.bincount(labels[labels != predicted], minlength=len(classes))
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MATRIX_CLASSES])
@@ -43,15 +43,14 @@ def _confusion(labels: np.ndarray, predicted: np.ndarray, classes: list[str]) ->
     return {"rows": rows, "is_partial": len(shown) < len(classes)}
 
 
-def _mistakes(images: ImageSet, verdicts: np.ndarray, classes: list[str]) -> list[dict[str, Any]]:
-    wrong = np.flatnonzero(images.labels != verdicts["predicted"])
+def _mistakes(images: Examples, verdicts: np.ndarray, classes: Sequence[str]) -> list[dict[str, Any]]:
+    wrong = np.flatnonzero(images.targets != verdicts["predicted"])
     worst = wrong[np.argsort(-verdicts["confidence"][wrong], kind="stable")[:_MISTAKES]]
     return [
         {
             "picture": thumbnail(pixels),
-            # Only the file's name: a report gets passed around, and a full path says who and where.
-            "name": images.name(index).replace("\\", "/").rpartition("/")[2],
-            "label": classes[images.labels[index]],
+            "name": last_name(images.name(index)),
+            "label": classes[images.targets[index]],
             "predicted": classes[verdicts["predicted"][index]],
             "confidence": verdicts["confidence"][index],
         }
@@ -59,19 +58,21 @@ def _mistakes(images: ImageSet, verdicts: np.ndarray, classes: list[str]) -> lis
     ]
 
 
-def write_report(classifier: Classifier, metrics: dict[str, Any], held_out: ImageSet, verdicts: np.ndarray) -> None:
-    layers = [(name, layer) for name, layer in classifier.model.named_modules() if isinstance(layer, Morphology2d)]
+def write_report(
+    run: Run, model: nn.Module, metrics: dict[str, Any], headline: list[str], held_out: Examples, verdicts: np.ndarray
+) -> None:
+    layers = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, Morphology2d)]
     write_page(
-        classifier.run / run_folder.REPORT,
+        run.path / REPORT,
         "report.html",
-        title=classifier.run.resolve().name,
-        config=classifier.config,
+        title=run.path.resolve().name,
+        config=run.config,
         metrics=metrics,
-        headline=headline(metrics),
+        headline=headline,
         colours=COLOURS,
-        curves=_curves(run_folder.read_history(classifier.run)),
-        confusion=_confusion(held_out.labels, verdicts["predicted"], classifier.classes),
-        mistakes=_mistakes(held_out, verdicts, classifier.classes),
+        curves=_curves(run.history()),
+        confusion=_confusion(held_out.targets, verdicts["predicted"], run.config.classes),
+        mistakes=_mistakes(held_out, verdicts, run.config.classes),
         elements=[
             (name, type(layer).__name__, element_sheet(layer.weight.numpy(force=True))) for name, layer in layers
         ],

@@ -1,38 +1,46 @@
 """What the loop draws its batches from."""
 
-from typing import Protocol
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..data import augment
-from ..data.image_set import ImageSet
+from ..data.examples import Batch, Examples
 from ..data.preprocessing import Normalise
-from .recipes import Recipe
+from ..run.recipe import Recipe
 
 _RESIDENT_SHARE = 0.3  # of a GPU's free memory
 _UPLOAD_IMAGES = 1024
 
 
-def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """Pinned, so that the host does not wait for the GPU."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+class Feed:
+    def __init__(self, examples: Examples, device: torch.device) -> None:
+        self.targets, self.device = examples.targets, device
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def on_device(self, values: np.ndarray | Tensor) -> Tensor:
+        """Pinned, so that the host does not wait for the GPU."""
+        tensor, is_cuda = torch.as_tensor(values), self.device.type == "cuda"
+        return (tensor.pin_memory() if is_cuda else tensor).to(self.device, non_blocking=is_cuda)
+
+    def inputs(self, chosen: np.ndarray) -> Tensor:
+        raise NotImplementedError
+
+    def plain(self, chosen: np.ndarray) -> Batch:
+        return Batch(self.inputs(chosen), self.on_device(self.targets[chosen]))
+
+    def augmented(self, chosen: np.ndarray, epoch: int, done: float) -> Batch:
+        return self.plain(chosen)
 
 
-class Feed(Protocol):
-    labels: np.ndarray
-
-    def plain(self, chosen: np.ndarray) -> Tensor: ...
-
-    def augmented(self, chosen: np.ndarray, epoch: int) -> Tensor: ...
-
-
-class ImageFeed:
+class ImageFeed(Feed):
     """Images live on a GPU if they fit, and otherwise stay in their mapped file."""
 
-    def __init__(self, images: ImageSet, recipe: Recipe, device: torch.device) -> None:
-        self.labels, self._images, self._recipe, self._device = images.labels, images, recipe, device
+    def __init__(self, images: Examples, recipe: Recipe, device: torch.device) -> None:
+        super().__init__(images, device)
+        self._images, self._recipe = images, recipe
         self._normalise = Normalise(images.preprocessing).to(device)
         self._resident = None
         if device.type == "cuda" and len(images):
@@ -44,21 +52,25 @@ class ImageFeed:
 
     def _stored(self, chosen: np.ndarray) -> Tensor:
         if self._resident is None:
-            return to_device(self._images.take(chosen), self._device)
-        return self._resident[to_device(torch.from_numpy(chosen), self._device)]
+            return self.on_device(self._images.take(chosen))
+        return self._resident[self.on_device(chosen)]
 
-    def plain(self, chosen: np.ndarray) -> Tensor:
+    def inputs(self, chosen: np.ndarray) -> Tensor:
         return self._normalise(self._stored(chosen))
 
-    def augmented(self, chosen: np.ndarray, epoch: int) -> Tensor:
+    def augmented(self, chosen: np.ndarray, epoch: int, done: float) -> Batch:
         recipe, stored = self._recipe, self._stored(chosen)
         if recipe.shift or recipe.flips:
             # Each image alternates between its two sides, which repeats less than a coin toss does.
-            mirror = to_device(torch.from_numpy((chosen + epoch) % 2 == 1), self._device) if recipe.flips else None
+            mirror = self.on_device((chosen + epoch) % 2 == 1) if recipe.flips else None
             stored = augment.shift_and_flip(stored, recipe.shift, mirror, recipe.turns)
         images = self._normalise(stored)
         if recipe.cuts:
             images = augment.swap_surroundings(images, recipe.cuts)
         if recipe.light:
             images = augment.vary_light(images, recipe.light)
-        return augment.erase_square(images, recipe.erase) if recipe.erase else images
+        if recipe.erase:
+            images = augment.erase_square(images, recipe.erase)
+        if done < recipe.shrunk_until:
+            images = augment.shrink(images)
+        return Batch(images, self.on_device(self.targets[chosen]))

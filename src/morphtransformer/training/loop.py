@@ -2,123 +2,106 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
-from ..data.augment import shrink
 from ..errors import InputError
-from .checkpoint import Position
+from ..run.config import RunConfig
 from .display import Display
-from .feeds import Feed, to_device
+from .feeds import Feed
 from .ranks import Ranks
-from .recipes import Recipe
+from .schedule import Schedule, rate_at, work_at
 
 CHECKPOINT_SECONDS = 180.0  # inside a long epoch
 _LOOK_SECONDS = 0.5  # reading the loss waits for a GPU, so it is not done at every step
 _SETTLING_IMAGES, _UNSETTLED_STEPS = 1024, 40
 
 
-def _seed_for(*numbers: int) -> int:
-    return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0] >> 1)
+class Lesson(NamedTuple):
+    """What a task gives the loop."""
 
-
-@dataclass
-class Loop:
     model: nn.Module
-    forward: Callable[[Tensor], Tensor]  # the model, perhaps compiled
-    optimisers: list[torch.optim.Optimizer]
+    learner: nn.Module  # the part of it that the feeds' inputs go to
     train: Feed
-    watched: Feed  # held-out images, scored after each epoch
-    recipe: Recipe
-    seed: int
-    ranks: Ranks
-    mixed_precision: bool
-    position: Position
-    origin: float  # the reading of `monotonic` at which `position.seconds` was 0
-    save: Callable[[], None]
-    closing_images: int  # scored once training ends, for which a timed run leaves room
+    watched: Feed  # held-out examples, scored after each epoch
+    judge: Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]  # outputs, targets, smoothing: loss, accuracy
 
-    @property
-    def steps_per_epoch(self) -> int:
-        return math.ceil(len(self.train.labels) / self.recipe.batch_size)
+
+def _seed_for(*numbers: int) -> int:
+    return int(np.random.SeedSequence(numbers).generate_state(1, np.uint64)[0]) >> 1
+
+
+class Loop:
+    def __init__(
+        self,
+        lesson: Lesson,
+        config: RunConfig,
+        optimisers: list[torch.optim.Optimizer],
+        precision: torch.dtype,
+        schedule: Schedule,
+        ranks: Ranks,
+    ) -> None:
+        _, self.model, self.train, self.watched, self.judge = lesson
+        self.forward: Callable[[Tensor], Tensor] = self.model  # or its compiled form
+        self.recipe, self.seed, self.optimisers, self.precision = config.recipe, config.seed, optimisers, precision
+        self.schedule, self.position, self.ranks = schedule, schedule.position, ranks
+        self.sums = torch.tensor(self.position.sums, device=ranks.device)
 
     def _autocast(self) -> Any:
-        return torch.autocast(self.ranks.device.type, torch.bfloat16, enabled=self.mixed_precision)
+        return torch.autocast(self.ranks.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
 
     def _batches(self, epoch: int) -> np.ndarray:
         """This rank's share of each batch. The last batch is filled up from the first, so all are one size."""
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.train.labels))
+        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.train))
         each = max(2, math.ceil(self.recipe.batch_size / self.ranks.count))
-        return np.resize(order, (self.steps_per_epoch, self.ranks.count, each))[:, self.ranks.rank]
+        return np.resize(order, (self.schedule.steps_per_epoch, self.ranks.count, each))[:, self.ranks.rank]
 
-    def _done(self) -> float:
-        """How much of the schedule has passed."""
-        position, recipe = self.position, self.recipe
-        if recipe.seconds is None:
-            return position.step / (self.steps_per_epoch * (recipe.epochs or 1))
-        if position.step < 2:
-            return 0.0
-        spent = position.seconds - position.warmed
-        # Scoring an image takes less than half as long as training on one.
-        scoring = spent / (position.step * recipe.batch_size) * (self.closing_images + len(self.watched.labels)) / 2
-        available = recipe.seconds - position.warmed
-        return spent / max(available - min(scoring + recipe.closing_seconds, available / 2), 1e-9)
-
-    def _step(self, chosen: np.ndarray, epoch: int, done: float) -> Tensor:
+    def _step(self, chosen: np.ndarray, epoch: int) -> Tensor:
         """Returns the batch's loss and accuracy, without waiting for them."""
         seed = _seed_for(self.seed, self.position.step, self.ranks.rank)
         torch.default_generator.manual_seed(seed)
         if self.ranks.device.type != "cpu":
             torch.get_device_module(self.ranks.device).manual_seed(seed)
-        images = self.train.augmented(chosen, epoch)
-        if done < self.recipe.shrunk_until:
-            images = shrink(images)
-        labels = to_device(torch.from_numpy(self.train.labels[chosen]), self.ranks.device)
+        inputs, targets = self.train.augmented(chosen, epoch, self.schedule.done)
         with self._autocast():
-            logits = self.forward(images).float()
-        loss = functional.cross_entropy(logits, labels, label_smoothing=self.recipe.label_smoothing)
+            outputs = self.forward(inputs).float()
+        loss, accuracy = self.judge(outputs, targets, self.recipe.label_smoothing)
         loss.backward()
         self.ranks.average(p.grad for p in self.model.parameters() if p.grad is not None)
-        rate = self.recipe.rate_at(done)
+        rate = rate_at(self.recipe, self.schedule.done)
         for optimiser in self.optimisers:
             for group in optimiser.param_groups:
                 group["lr"] = group["peak_lr"] * rate
             optimiser.step()
             optimiser.zero_grad()
-        return torch.stack([loss.detach(), (logits.argmax(1) == labels).float().mean()])
+        return torch.stack([loss.detach(), accuracy])
 
     @torch.no_grad()
-    def _watch(self) -> tuple[float | None, float | None]:
-        """Loss and accuracy on held-out images, each counted once however many ranks there are."""
-        count, device = len(self.watched.labels), self.ranks.device
-        if not count:
-            return None, None
+    def _watch(self) -> list[float | None]:
+        """Loss and accuracy on held-out examples, each counted once however many ranks there are."""
+        if not (count := len(self.watched)):
+            return [None, None]
         self.model.eval()
-        mine, sums = np.arange(self.ranks.rank, count, self.ranks.count), torch.zeros(2, device=device)
+        mine = np.arange(self.ranks.rank, count, self.ranks.count)
+        sums = torch.zeros(2, device=self.ranks.device)
         for start in range(0, len(mine), self.recipe.batch_size):
-            chosen = mine[start : start + self.recipe.batch_size]
-            labels = to_device(torch.from_numpy(self.watched.labels[chosen]), device)
+            inputs, targets = self.watched.plain(mine[start : start + self.recipe.batch_size])
             with self._autocast():
-                logits = self.model(self.watched.plain(chosen)).float()
-            sums += torch.stack(
-                [functional.cross_entropy(logits, labels, reduction="sum"), (logits.argmax(1) == labels).sum()]
-            )
+                outputs = self.model(inputs).float()
+            sums += torch.stack(self.judge(outputs, targets, 0.0)) * len(targets)
         self.model.train()
-        loss, accuracy = np.sum(self.ranks.gathered(sums.tolist()), axis=0) / count
-        return float(loss), float(accuracy)
+        self._refuse_nan([sums])
+        return (np.sum(self.ranks.gathered(sums.tolist()), axis=0) / count).tolist()
 
     def _settle_norms(self, batches: np.ndarray) -> None:
         """Measure BatchNorm's statistics afresh: running averages lag the weights, most of all in short runs."""
         chosen = batches[: math.ceil(_SETTLING_IMAGES / self.recipe.batch_size)]
         with self._autocast():
-            update_bn(map(self.train.plain, chosen), self.model)
+            update_bn(map(self.train.inputs, chosen), self.model)
 
     def _refuse_nan(self, values: list[Tensor]) -> None:
         if not all(self.ranks.gathered(bool(torch.stack([value.isfinite().all() for value in values]).all()))):
@@ -127,41 +110,40 @@ class Loop:
                 f" good state. Train again with an --lr below {self.recipe.lr:g}"
             )
 
-    def run(self) -> None:
-        position, steps = self.position, self.steps_per_epoch
-        sums = torch.tensor(position.sums, device=self.ranks.device)
+    def _agree(self) -> None:
+        """Leaves every rank in the state that is about to be saved."""
+        self.ranks.average([self.sums, *(b for name, b in self.model.named_buffers() if "running_" in name)])
+        self._refuse_nan([self.sums, *self.model.state_dict().values()])
+        self.position.sums = self.sums.tolist()
+
+    def _epoch(self, display: Display, save: Callable[[], None]) -> None:
+        """Or what is left of it, if the run was resumed in the middle."""
+        schedule, position = self.schedule, self.position
+        epoch, taken = divmod(position.step, schedule.steps_per_epoch)
+        batches = self._batches(epoch)
+        while True:
+            self.sums += self._step(batches[taken], epoch)
+            taken += 1
+            schedule.advance()
+            if schedule.is_due("look", _LOOK_SECONDS):
+                self._refuse_nan([self.sums])
+                display.step(epoch + 1, work_at(self.recipe, schedule.done), *(self.sums / taken).tolist())
+            if taken == len(batches) or position.finished:
+                break
+            if schedule.is_due("save", CHECKPOINT_SECONDS):
+                self._agree()
+                save()
+        if position.finished or position.step < _UNSETTLED_STEPS:
+            self._settle_norms(batches)
+        self._agree()
+        figures = [*(self.sums / taken).tolist(), *self._watch()]
+        position.history.append([epoch + 1, schedule.close_epoch(), *figures])
+        display.epoch(position.history[-1], work_at(self.recipe, schedule.done))
+        position.sums = self.sums.zero_().tolist()
+
+    def run(self, save: Callable[[], None]) -> None:
         self.model.train()
-        position.seconds = saved = looked = self.ranks.first_value(monotonic() - self.origin)
-        if not position.step:
-            position.started = position.epoch_started = position.seconds
-        batches, done = self._batches(position.step // steps), self._done()
         with Display(self.recipe.epochs) as display:
-            while not position.finished:
-                epoch, batch = divmod(position.step, steps)
-                sums += self._step(batches[batch], epoch, min(done, 1))
-                position.step += 1
-                position.seconds = self.ranks.first_value(monotonic() - self.origin)
-                position.warmed = position.seconds if position.step == 1 else position.warmed
-                done = self._done()
-                position.finished = done >= 1
-                ends_epoch = batch + 1 == steps or position.finished
-                if position.seconds - looked > _LOOK_SECONDS:
-                    looked = position.seconds
-                    self._refuse_nan([sums])
-                    display.step(epoch + 1, self.recipe.work_at(done), *(sums / (batch + 1)).tolist())
-                if not ends_epoch and position.seconds - saved < CHECKPOINT_SECONDS:
-                    continue
-                if ends_epoch and (position.finished or position.step < _UNSETTLED_STEPS):
-                    self._settle_norms(batches)
-                self.ranks.average([sums, *(b for name, b in self.model.named_buffers() if "running_" in name)])
-                self._refuse_nan([sums, *self.model.state_dict().values()])
-                if ends_epoch:
-                    figures = [*(sums / (batch + 1)).tolist(), *self._watch()]
-                    self._refuse_nan([torch.tensor(figures[2] or 0.0)])
-                    position.seconds = self.ranks.first_value(monotonic() - self.origin)
-                    position.history.append([epoch + 1, round(position.seconds - position.epoch_started, 3), *figures])
-                    display.epoch(position.history[-1], self.recipe.work_at(done))
-                    position.epoch_started, batches = position.seconds, self._batches(epoch + 1)
-                    sums.zero_()
-                position.sums, saved = sums.tolist(), position.seconds
-                self.ranks.on_first(self.save)
+            while not self.position.finished:
+                self._epoch(display, save)
+                save()

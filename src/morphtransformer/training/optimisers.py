@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..models import classifier_layer
+from ..models import classifier_layers, last_layer
 from ..nn import Morphology2d
-from .recipes import Recipe
+from ..run.recipe import Recipe
 
 _NEWTON_SCHULZ = 3.4445, -4.7750, 2.0315  # Jordan et al., 2024: pushes singular values towards 1 fastest
 _ITERATIONS = 3
@@ -61,13 +61,13 @@ class Muon(torch.optim.Optimizer):
 
 def build_optimisers(model: nn.Module, recipe: Recipe, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
     """Each group keeps its full rate as `peak_lr`, for the schedule to scale."""
-    head = classifier_layer(model)
+    heads = classifier_layers(model) if recipe.adamw_heads == "all" else [last_layer(model)]
     matrices: list[Tensor] = []
     elements: list[Tensor] = []
     others: list[Tensor] = []
     for module in model.modules():
         is_dense = (
-            isinstance(module, (nn.Linear, nn.Conv2d)) and getattr(module, "groups", 1) == 1 and module is not head
+            isinstance(module, (nn.Linear, nn.Conv2d)) and getattr(module, "groups", 1) == 1 and module not in heads
         )
         for name, parameter in module.named_parameters(recurse=False):
             if not parameter.requires_grad:

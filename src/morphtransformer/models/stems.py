@@ -1,0 +1,71 @@
+"""The first layer of a network. Each stem knows the `width` of its output, and its `stride`."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..nn import Dilation2d
+from .architecture import Architecture
+from .mixers import convolution, norm
+
+_STRIDED_WIDTH = 24
+_NOISE_VARIANCE = 5e-4  # whitening leaves weaker detail than this alone
+
+
+class Stem(nn.Module):
+    """This one leaves the image as it is."""
+
+    def __init__(self, width: int, stride: int = 1) -> None:
+        super().__init__()
+        self.width, self.stride = width, stride
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x
+
+
+def _cosines(count: int) -> Tensor:
+    basis = torch.cos(torch.arange(count)[:, None] * (torch.arange(count) + 0.5) * math.pi / count)
+    return basis / basis.norm(dim=1, keepdim=True)
+
+
+class Whitening(Stem):
+    """Splits each 2 x 2 patch into components that are uncorrelated in natural images, and scales them alike.
+
+    The filters are fixed cosines over rows, columns and colours, each with both signs.
+    """
+
+    filters: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(8 * channels)
+        filters = torch.einsum("ac,by,dx->abdcyx", _cosines(channels), _cosines(2), _cosines(2)).flatten(0, 2)
+        self.register_buffer("filters", torch.cat([filters, -filters]))
+        self.norm = nn.BatchNorm2d(self.width, _NOISE_VARIANCE, affine=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2] % 2 or x.shape[3] % 2:  # so that halving the result rounds as halving the image would
+            x = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), "replicate")
+        return functional.silu(self.norm(functional.conv2d(x, self.filters)), inplace=True)
+
+
+class Strided(Stem):
+    """Shrinks a large image by a convolution, which leaves the last halving of a long stride to a dilation."""
+
+    def __init__(self, channels: int, stride: int) -> None:
+        super().__init__(_STRIDED_WIDTH, stride)
+        width, pools = self.width, stride > 2 and stride % 2 == 0
+        step = stride // 2 if pools else stride
+        self.conv = convolution(channels, width, 2 * step + 1, step)
+        self.pool = Dilation2d(width, width, 2, 2, groups=width) if pools else nn.Identity()
+        self.norm, self.act = norm(width), nn.SiLU()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(self.norm(self.pool(self.conv(x))))
+
+
+def stem_for(channels: int, architecture: Architecture) -> Stem:
+    if architecture.stem == "strided":
+        return Strided(channels, architecture.stem_stride)
+    return Whitening(channels) if architecture.stem == "whitening" else Stem(channels)

@@ -1,0 +1,1 @@
+"""A run: its decisions, its folder, and the migration of earlier formats."""

@@ -1,0 +1,34 @@
+"""Bringing the `config.json` of an earlier format up to date. It happens in memory: the folder is left as it is."""
+
+from dataclasses import asdict
+from typing import Any
+
+from ..checks import checked, field_names
+from ..models import Architecture
+
+# The first runs of format 1 lack these fields.
+_ARCHITECTURE_1 = {"pass_through": True, "overlap": False, "element_dome": 0.0, "small_first_kernel": False}
+_RECIPE_1 = {"hold": 0.0, "momentum": 0.9, "shrunk_until": 0.0}
+
+
+def _architecture_from_1(old: dict[str, Any]) -> dict[str, Any]:
+    if missing := set(field_names(Architecture)) - {*old, *_ARCHITECTURE_1}:
+        raise KeyError(f"architecture.{min(missing)}")
+    # Format 1 stored the stride that was asked for, but other stems ignored it, and an odd one was rounded down.
+    stride = old["stem_stride"] if old["stem"] == "strided" else 1
+    stride = max(1, stride // 2 * 2) if isinstance(stride, int) else stride
+    return asdict(checked(Architecture, _ARCHITECTURE_1 | old | {"stem_stride": stride}, "architecture.{}".format))
+
+
+def _from_1(old: dict[str, Any]) -> dict[str, Any]:
+    return old | {
+        "task": "scene" if old["scene"] else "images",
+        "architecture": old["architecture"] and _architecture_from_1(old["architecture"]),
+        "recipe": _RECIPE_1 | old["recipe"] | {"adamw_heads": "last", "flips": bool(old["recipe"]["flips"])},
+    }
+
+
+def migrated(values: dict[str, Any], version: int) -> dict[str, Any]:
+    for step in (_from_1,)[version - 1 :]:
+        values = step(values)
+    return values

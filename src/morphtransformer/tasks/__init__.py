@@ -1,0 +1,1 @@
+"""The kinds of problem. Each plans its runs, feeds and scores them, and has a classifier."""

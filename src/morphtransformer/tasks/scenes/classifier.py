@@ -1,0 +1,126 @@
+"""A trained model of a scene."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...errors import InputError
+from ...files import output_file
+from ...inference.metrics import counted, score
+from ...progress import progress_bar
+from ...run.config import Scene
+from ...run.folder import LABELS, TEST_MASK, TRAIN_MASK
+from ..classifier import Classifier
+from .files import array_digest, read_cube, read_label_map, write_class_map
+from .patches import BandReduction, has_data, labelled_patches, patch_view
+
+_TILE = 128
+
+
+def scene_figures(metrics: dict[str, Any], train: np.ndarray, test: np.ndarray, side: int) -> dict[str, Any]:
+    """Adds the field's name for balanced accuracy, and the share of test pixels inside a training pixel's patch."""
+    from .splits import near  # SciPy is slow to import
+
+    overlap = float(near(train, side // 2)[test].mean())
+    return metrics | {"average_accuracy": metrics["balanced_accuracy"], "overlap": overlap}
+
+
+class SceneClassifier(Classifier):
+    """Takes a cube, as an array or as a `.mat` or `.npy` file, in the place of images."""
+
+    @property
+    def _scene(self) -> Scene:
+        assert self.config.scene
+        return self.config.scene
+
+    def _cube(self, source: Any, size: tuple[int, ...] | None = None) -> np.ndarray:
+        """In the layout of the training cube: a side as long as the spectrum would mislead a guess."""
+        bands, bands_first = len(self._scene.band_mean), self._scene.bands_first
+        cube, _ = read_cube(source, bands_first, size)
+        if cube.shape[2] != bands:
+            layout = "[bands, H, W]" if bands_first else "[H, W, bands]"
+            raise InputError(
+                f"the cube has {cube.shape[2]} bands, but the model was trained on {bands}; give them as {layout}"
+            )
+        return cube
+
+    def _is_own_map(self, labels: np.ndarray | None) -> bool:
+        return labels is not None and array_digest(labels) == self._scene.label_map
+
+    def write_predictions(self, paths: Sequence[Path], out: Path | None) -> None:
+        """Writes the class map as `.png` or `.npy`, but never over the label map that the run learnt from."""
+        if out is None or len(paths) > 1:
+            raise InputError("a run of a scene maps one cube at a time; give one, and --out MAP.png or --out MAP.npy")
+        path, existing = output_file(out, ".png", ".npy"), None
+        with contextlib.suppress(InputError):  # it is new, or no label map
+            existing = read_label_map(path)
+        if self._is_own_map(existing):
+            raise InputError(f"{path} is the label map that the run was trained on; choose another name")
+        write_class_map(self.predict(paths[0]), path)
+        print(f"Wrote {path}")
+
+    def _tiles(self, cube: np.ndarray) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+        """Each tile's place and probabilities, which are 0 where the cube has no data."""
+        reduction, side = BandReduction.of(self._scene), self.config.preprocessing.height
+        spans = [[range(size)[start : start + _TILE] for start in range(0, size, _TILE)] for size in cube.shape[:2]]
+        with progress_bar() as bar:
+            for rows, columns in bar.track(list(itertools.product(*spans)), description="Mapping"):
+                view, pitch = patch_view(cube, reduction, side, rows, columns)
+                lines = (view[row * pitch : row * pitch + len(columns)].copy() for row in range(len(rows)))
+                probabilities = np.stack([self.predictor.probabilities(torch.from_numpy(line)) for line in lines])
+                place = slice(rows.start, rows.stop), slice(columns.start, columns.stop)
+                yield place, probabilities * has_data(cube[place])[..., None]
+
+    def predict_proba(self, images: Any) -> np.ndarray:
+        """`[H, W, classes]`."""
+        cube = self._cube(images)
+        probabilities = np.empty((*cube.shape[:2], len(self.classes)), np.float32)
+        for place, tile in self._tiles(cube):
+            probabilities[place] = tile
+        return probabilities
+
+    def predict(self, images: Any) -> Any:
+        """The class map: `[H, W]` of the label map's own values, and 0 where every band is NaN."""
+        cube, values = self._cube(images), np.array(self.classes, np.int64)
+        classes = np.empty(cube.shape[:2], np.min_scalar_type(values.max()))
+        for place, tile in self._tiles(cube):
+            classes[place] = values[tile.argmax(2)] * tile.any(2)
+        return classes
+
+    def evaluate(self, data: Any, labels: Any = None) -> dict[str, Any]:
+        """Scores the test pixels of the run's own cube, or all labelled pixels of another."""
+        reduction, preprocessing = BandReduction.of(self._scene), self.config.preprocessing
+        label_map = None if labels is None else read_label_map(labels)
+        cube = self._cube(data, None if label_map is None else label_map.shape)
+        is_own = array_digest(cube) == self._scene.cube or self._is_own_map(label_map)
+        if label_map is None and not is_own:
+            raise InputError("this is not the cube that the run was trained on; give its label map with --labels")
+        label_map = self.folder.array(LABELS) if label_map is None else label_map
+        train, test = np.zeros(label_map.shape, bool), (label_map > 0) & has_data(cube)
+        if is_own:
+            train, test = self.folder.array(TRAIN_MASK), test & self.folder.array(TEST_MASK)
+            if not test.any():  # a separate map of test pixels, or a run that held nothing out
+                test = (label_map > 0) & has_data(cube) & ~train
+        if not test.any():
+            raise InputError("there are no labelled pixels that the run did not train on; give others with --labels")
+        (patches,) = labelled_patches(cube, label_map, [test], reduction, self.config.classes, preprocessing)
+        metrics = score(patches.targets, self.predictor.verdicts(patches)["predicted"], self.classes)
+        return scene_figures(metrics, train, test, preprocessing.height) | {"part": "test" if is_own else "all"}
+
+    def headline(self, metrics: dict[str, Any]) -> list[str]:
+        """Neighbouring pixels are not independent draws, so there is no interval."""
+        return [
+            f"Overall accuracy {metrics['accuracy']:.2%} on {counted(metrics, 'pixels')}",
+            f"Average accuracy {metrics['average_accuracy']:.2%}, kappa {metrics['kappa'] or 0:.4f}",
+            f"Overlap: {metrics['overlap']:.1%} of these pixels lie inside a training pixel's patch",
+        ]
+
+    def input_notes(self) -> dict[str, str]:
+        return {"resize": "none: the input is a patch of reduced bands", "scene": json.dumps(asdict(self._scene))}
