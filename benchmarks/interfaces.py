@@ -102,7 +102,7 @@ class Bench:
     def feeding(self) -> None:
         for name, root in self.sets().items():
             start = time.perf_counter()
-            images = training_data(root, Settings(holdout=0), {}).train
+            images = training_data(root, Settings(holdout=0), {})[0].train
             feed, batches = (
                 ImageFeed(images, FAST, torch.device("cpu")),
                 np.array_split(np.random.permutation(len(images)), -(-len(images) // 64)),
@@ -160,14 +160,13 @@ class Bench:
         images, labels = (np.random.randint(256, size=(50_500, 32, 32, 3), dtype=np.uint8), np.arange(50_500) % 100)
         settings = {"holdout": 50_000 / 50_500, "seed": 0}
         classifier = mt.train((images, labels), self.work / "wide", epochs=1, device="cpu", **settings)
-        held_out = training_data((images, labels), Settings(**settings), {}).held_out
+        data, _ = training_data((images, labels), Settings(**settings), {})
+        held_out = data.held_out
         verdicts = classifier.predictor.verdicts(held_out.sample(1)).repeat(len(held_out))
         verdicts["predicted"] = np.random.randint(100, size=len(held_out))  # fills every cell of the matrix
         keep(
             "report, 100 classes and 50,000 images",
-            seconds(
-                lambda: write_report(classifier.folder, classifier.model, classifier.metrics, [], held_out, verdicts)
-            ),
+            seconds(lambda: write_report(classifier.folder, classifier.model, classifier.metrics, [], data, verdicts)),
         )
 
     def memory(self) -> None:

@@ -1,7 +1,10 @@
 """Small data sets, made on the spot."""
 
 import numpy as np
-from PIL import Image
+import scipy.ndimage
+from PIL import Image, ImageEnhance
+
+from morphtransformer.data.examples import Examples
 
 SMALL = {"widths": (8, 8, 16), "depths": (0, 1, 1)}
 
@@ -26,6 +29,30 @@ def stripes(count=30, size=16):
     return (128 + 50 * np.stack(waves)[..., None] + generator.normal(0, 15, (3 * count, size, size, 3))).astype(
         np.uint8
     ), labels
+
+
+def photo(seed, side=96):
+    """Blotches at several scales, as a PIL image."""
+    generator = np.random.default_rng([7, seed])
+    layers = (scipy.ndimage.gaussian_filter(generator.normal(size=(side, side)), side / n) / n for n in (10, 25, 60))
+    grey = sum(layers)
+    return Image.fromarray((120 + 35 * grey[..., None] / grey.std() * [1, 0.9, 0.8]).clip(0, 255).astype(np.uint8))
+
+
+def retaken(image, seed):
+    """Cropped by up to 6% a side, relit and resized."""
+    generator = np.random.default_rng([8, seed])
+    left, top, right, bottom = generator.uniform(0, 0.06, 4) * image.width
+    side = int(generator.integers(40, 120))
+    moved = image.resize((side, side), box=(left, top, image.width - right, image.height - bottom))
+    return ImageEnhance.Brightness(moved).enhance(generator.uniform(0.6, 1.3))
+
+
+def examples(targets, groups=None, digests=None):
+    """Without pixels."""
+    numbers = np.arange(len(targets))
+    groups, digests = (numbers if given is None else given for given in (groups, digests))
+    return Examples((), numbers, np.array(targets), digests.astype(np.uint64), groups, tuple("abcde"), None)
 
 
 def save(path, pixels, **options):

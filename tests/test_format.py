@@ -3,6 +3,7 @@
 The runs in `saved_runs/format1`, and their answers, were written by the last release of that format.
 """
 
+import csv
 import json
 import shutil
 import subprocess
@@ -11,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import register_tiny_timm_model
+from samples import register_tiny_timm_model, save
 
 import morphtransformer as mt
 from morphtransformer import InputError
@@ -83,6 +84,31 @@ def test_a_run_that_was_cut_off_ends_where_it_would_have(saved, monkeypatch):
     monkeypatch.setattr("morphtransformer.training.fit.has_fast_bfloat16", lambda _: False)
     classifier = mt.train(SAVED / "images.npz", saved("cut_off"), resume=True, device="cpu", mixer="morph")
     assert_answers(classifier, "resumed", tolerance=0.01)  # CPUs round differently, and training magnifies it
+
+
+def test_init_from_format_1_holds_out_nothing_that_it_learnt(saved, tmp_path):
+    run = saved("images")
+    second = mt.train(SAVED / "images.npz", tmp_path / "second", init=run, epochs=1, seed=3, image_size=16)
+    rows = [csv.DictReader((each / "split.csv").read_text().splitlines()) for each in (run, second.run)]
+    before, after = ({row["path"].rpartition("[")[2] for row in each if row["part"] == "held-out"} for each in rows)
+    assert before == after and len(after) == 9
+
+
+def test_a_split_that_format_1_did_not_read_is_no_bar_to_resuming(saved, tmp_path):
+    np.savez(tmp_path / "stated.npz", **IMAGES, is_valid=np.arange(45) % 4 == 0)
+    metrics = mt.train(tmp_path / "stated.npz", saved("images"), resume=True).metrics
+    assert (metrics["accuracy"], metrics["count"]) == (ANSWERS["images"]["accuracy"], 9)
+
+
+def test_format_1_knows_files_by_their_paths_where_the_cpu_gave_other_digests(saved, tmp_path):
+    run = saved("images")
+    rows = list(csv.reader((run / "split.csv").read_text().splitlines()))
+    for row in rows[1:]:
+        pixels = IMAGES["images"][int(row[0].rpartition("[")[2][:-1])]
+        row[0], row[3] = save(tmp_path / "data" / row[1] / f"{row[3]}.png", pixels), hex(int(row[3], 16) ^ 1)
+    (run / "split.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    metrics = mt.load(run).evaluate(tmp_path / "data")
+    assert (metrics["accuracy"], metrics["count"]) == (ANSWERS["images"]["accuracy"], 9)
 
 
 def test_the_first_runs_of_format_1_lack_some_fields(saved):

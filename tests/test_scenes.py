@@ -64,6 +64,16 @@ def test_a_scene_resumes_from_its_saved_split(trained, tmp_path, monkeypatch, no
         mt.train(cube, run, labels=LABELS.T, resume=True)
 
 
+@pytest.mark.parametrize("change", [lambda x: x[3:40, :44], lambda x: np.rot90(x[:, 2:])])
+def test_a_cropped_or_turned_training_scene_is_not_new_ground(trained, change):
+    classifier, path = trained
+    cube, learnt = scipy.io.loadmat(path)["cube"], change(np.load(classifier.run / "train_mask.npy"))
+    metrics = classifier.evaluate(change(cube), change(LABELS))
+    assert metrics["trained_on"] == learnt.sum() and 0 < metrics["overlap"] < 1
+    assert metrics["without_twins"]["count"] == round(metrics["count"] * (1 - metrics["overlap"]))
+    assert classifier.evaluate(change(cube) + 1, change(LABELS))["overlap"] == 0
+
+
 def test_mistakes_are_named(trained, tmp_path):
     scipy.io.savemat(tmp_path / "two.mat", {"raw": CUBE, "clean": CUBE})
     with pytest.raises(InputError, match=r"several arrays.*'raw', 'clean'.*two.mat:clean"):

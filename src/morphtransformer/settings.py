@@ -12,6 +12,7 @@ from .errors import InputError
 
 MAX_IMAGE_SIZE = 2048
 DEFAULT_MODEL = "morph_nano"
+NO_GROUPS = "none"
 Seed = Annotated[int, Ge(0), Le(2**63)]
 SceneSplit = Literal["disjoint", "random"]
 _UNITS = {"h": 3600, "m": 60, "s": 1}
@@ -68,6 +69,11 @@ class Settings(Checked):
     holdout: Share | None = _option(
         "The share to hold out: 0.2 by default, if the data has no split. 0 for none.", float
     )
+    groups: Any = _option(
+        "The table's column whose images stay on one side of the split, such as a patient's; 'group' by default."
+        " none turns off the search for near-duplicates too.",
+        metavar="COLUMN",
+    )
     flips: bool | None = _option("Mirror images in training. Off by default for your own data.", bool)
     labels: Any = _option("The label map of a hyperspectral cube (.mat or .npy).", metavar="MAP", kept=False)
     split: SceneSplit | None = _option("Of a scene: disjoint (the default) or random.")
@@ -94,4 +100,5 @@ class Settings(Checked):
 
     def kept(self) -> dict[str, Any]:
         values = {option.name: getattr(self, option.name) for option in fields(self) if option.metadata["kept"]}
+        values["groups"] = self.groups if isinstance(self.groups, str) else None  # the split keeps values
         return {name: value for name, value in values.items() if value is not None}

@@ -13,8 +13,6 @@ import pytest
 import scipy.io
 import torch
 import torchvision
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from pyarrow import parquet
 from samples import arrays, class_folders, picture, save
@@ -22,13 +20,12 @@ from samples import arrays, class_folders, picture, save
 from morphtransformer import InputError
 from morphtransformer.data import reading, store
 from morphtransformer.data.sources import arrays as array_sources
-from morphtransformer.data.splits import stratified_holdout
 from morphtransformer.settings import Settings
 from morphtransformer.tasks.images.prepare import training_data
 
 
 def prepare(source, holdout=None, **settings):
-    return training_data(source, Settings(holdout=holdout, **settings), {})
+    return training_data(source, Settings(holdout=holdout, **settings), {})[0]
 
 
 def contents(images, classes):
@@ -240,15 +237,8 @@ def test_copies_stay_on_one_side(tmp_path):
     class_folders(tmp_path)
     shutil.copytree(tmp_path / "cat", tmp_path / "cat/again")
     data = prepare(tmp_path)
-    assert len(data.held_out) == 6
+    assert len(data.held_out) == 6  # two pairs of cats, and two dogs
     assert not set(contents(data.train, data.classes)) & set(contents(data.held_out, data.classes))
-
-
-@given(st.lists(st.integers(1, 40), min_size=2, max_size=6), st.floats(0.05, 0.95), st.integers(0, 99))
-def test_every_class_is_split_in_proportion_and_keeps_a_training_image(counts, fraction, seed):
-    labels = np.repeat(np.arange(len(counts)), counts)
-    held = np.bincount(labels, stratified_holdout(labels, np.arange(len(labels)), fraction, seed))
-    assert (held < counts).all() and (np.abs(held - fraction * np.array(counts)) <= 1).all()
 
 
 def test_a_label_that_looks_like_a_file_name_loses_no_row(tmp_path):

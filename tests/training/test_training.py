@@ -49,7 +49,8 @@ def test_it_learns_digits_and_the_run_alone_rebuilds_it(tmp_path):
     loaded = mt.load(tmp_path)
     assert loaded.classes == list("0123456789") and not loaded.config.recipe.flips
     assert trained.metrics["accuracy"] == loaded.evaluate("digits")["accuracy"] > 0.93
-    assert len(history(tmp_path)) == 3 and loaded.evaluate("digits")["count"] == 359
+    assert len(history(tmp_path)) == 3 and loaded.evaluate("digits")["count"] == trained.metrics["count"]
+    assert 0.18 < trained.metrics["count"] / 1797 < 0.22
 
 
 def test_learning_passes_through_the_operator(tmp_path):

@@ -1,15 +1,25 @@
 """What every source turns into: images that are not read yet, and their labels."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .decode import ImageLike
 
 SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("train", "training", "trn"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "publictest"), "validation"),
+    **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout", "privatetest"), "test"),
 }
+
+
+def split_named(name: str) -> str | None:
+    """The split that a name such as `Valid` or `training_set` stands for."""
+    word = re.sub(r"[\W_]", "", name).lower()
+    return SPLIT_NAMES.get(re.sub(r"(dataset|set|data|split|images)$", "", word))
 
 
 class Labelled(NamedTuple):
@@ -24,6 +34,7 @@ class Collection:
     images: Any  # an [N, H, W, C] array, or a sequence of ImageLike or Labelled
     labels: list[str] = field(default_factory=list)
     origin: str = "image"  # where it came from: names images that have no path, and the cache of those that do
+    groups: list[str] = field(default_factory=list)  # the user's, if any; an image with an empty one has none
 
     def __len__(self) -> int:
         return len(self.images)
@@ -31,6 +42,18 @@ class Collection:
     def name(self, index: int) -> str:
         is_path = isinstance(self.images, list) and isinstance(self.images[index], str)
         return self.images[index] if is_path else f"{self.origin}[{index}]"
+
+    def chosen(self, rows: Sequence[int] | np.ndarray, origin: str) -> "Collection":
+        images = [self.images[row] for row in rows] if isinstance(self.images, list) else self.images[np.array(rows)]
+        labels, groups = ([values[row] for row in rows] if values else [] for values in (self.labels, self.groups))
+        return Collection(images, labels, origin, groups)
+
+    def divided(self, splits: Sequence[str] | None, rows: Sequence[int] | None = None) -> "Source":
+        """By each image's split. `rows` are the images to keep, in order."""
+        by_split: dict[str, list[int]] = {}
+        for row in range(len(self)) if rows is None else rows:
+            by_split.setdefault(splits[row] if splits else "train", []).append(row)
+        return Source({split: self.chosen(rows, f"{self.origin}:{split}") for split, rows in by_split.items()})
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The one decoder: a file, its bytes, a PIL image or an array becomes upright `[H, W, C]` pixels."""
 
+import hashlib
 import io
 import os
 import re
@@ -24,6 +25,20 @@ ImageLike = str | os.PathLike[str] | bytes | Image.Image | np.ndarray | torch.Te
 class Picture(NamedTuple):
     pixels: np.ndarray
     alpha: bool = False  # the last channel is opacity
+    jpeg_digest: int | None = None  # of its bytes, since a JPEG's pixels depend on the scale that it is decoded at
+
+    @property
+    def digest(self) -> int:
+        """The picture's identity. It is taken before any resizing, which rounds differently on each kind of CPU."""
+        if self.jpeg_digest is not None:
+            return self.jpeg_digest
+        pixels = self.pixels.astype("<f4") if self.pixels.dtype.kind == "f" else self.pixels
+        return short_digest(hashlib.sha256(np.ascontiguousarray(pixels).data), str(pixels.shape))
+
+
+def short_digest(content: Any, more: str = "") -> int:
+    content.update(more.encode())
+    return int.from_bytes(content.digest()[:8], "little")
 
 
 def _check_size(height: int, width: int, bands: int = 1) -> None:
@@ -111,7 +126,11 @@ def _from_file(file: BinaryIO, least_size: tuple[int, int] | None) -> Picture:
             return Picture(pixels, pixels.shape[2] in (2, 4))
         if least_size:  # a JPEG decodes faster at 1/2, 1/4 or 1/8 of its size
             image.draft(None, (2 * max(least_size),) * 2)
-        return _from_pillow(image)
+        picture = _from_pillow(image)
+        if image.format not in ("JPEG", "MPO"):
+            return picture
+        file.seek(0)
+        return picture._replace(jpeg_digest=short_digest(hashlib.sha256(file.read())))
 
 
 def channels_last(images: np.ndarray | torch.Tensor) -> np.ndarray:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .decode import short_digest
 from .labels import class_numbers
 from .preprocessing import Preprocessing
 from .store import Stored
@@ -25,24 +26,27 @@ class Examples:
 
     stores: tuple[Stored, ...]
     places: np.ndarray  # [N, 2]: a store, and a row of it
-    targets: np.ndarray  # class numbers
+    targets: np.ndarray  # numbers of the classes
     digests: np.ndarray
+    groups: np.ndarray  # equal for examples that are not independent of each other
+    classes: tuple[str, ...]
     preprocessing: Preprocessing
 
     @classmethod
-    def of(cls, stores: Sequence[Stored], classes: Sequence[str], preprocessing: Preprocessing) -> "Examples":
+    def of(cls, stores: Sequence[Stored], classes: tuple[str, ...], preprocessing: Preprocessing) -> "Examples":
+        """Each in a group of its own."""
         places = [np.column_stack(np.broadcast_arrays(i, np.arange(len(s.digests)))) for i, s in enumerate(stores)]
-        labels = [class_numbers(stored.labels, classes) for stored in stores]
-        digests = [stored.digests for stored in stores]
-        return cls(
-            tuple(stores), np.concatenate(places), np.concatenate(labels), np.concatenate(digests), preprocessing
-        )
+        targets = np.concatenate([class_numbers(stored.labels, classes) for stored in stores])
+        digests, groups = np.concatenate([stored.digests for stored in stores]), np.arange(len(targets))
+        return cls(tuple(stores), np.concatenate(places), targets, digests, groups, classes, preprocessing)
 
     def __len__(self) -> int:
         return len(self.targets)
 
     def subset(self, chosen: np.ndarray | slice) -> "Examples":
-        return replace(self, places=self.places[chosen], targets=self.targets[chosen], digests=self.digests[chosen])
+        return replace(
+            self, **{name: getattr(self, name)[chosen] for name in ("places", "targets", "digests", "groups")}
+        )
 
     def sample(self, most: int) -> "Examples":
         """The same images every time, from all over the set."""
@@ -62,6 +66,11 @@ class Examples:
             if (here := which == number).any():
                 pixels[here] = self.preprocessing.conform_batch(stored.pixels[rows[here]])
         return torch.from_numpy(pixels)
+
+    def digests_of_stored(self) -> np.ndarray:
+        """How runs of format 1 know their images."""
+        batches = (self.take(slice(start, start + 64)).numpy() for start in range(0, len(self), 64))
+        return np.fromiter((short_digest(hashlib.sha256(each.data)) for batch in batches for each in batch), "<u8")
 
     def fingerprint(self) -> str:
         return hashlib.sha256(self.digests.tobytes() + self.targets.astype("<i8").tobytes()).hexdigest()[:32]

@@ -93,7 +93,8 @@ class Preprocessing(Checked):
                     f" {np.mean(self.mean):.3g} and a deviation of {np.mean(self.std):.3g}; give floats on that scale"
                 )
 
-    def conform_batch(self, pixels: np.ndarray) -> np.ndarray:
+    def conform_values(self, pixels: np.ndarray) -> np.ndarray:
+        """All of `conform_batch` that can fail."""
         channels = pixels.shape[3]
         if channels != self.channels and {channels, self.channels} != {1, 3}:
             raise InputError(f"has {channels} channels, but the model's images have {self.channels}")
@@ -111,11 +112,15 @@ class Preprocessing(Checked):
                     " images; give uint8, or floats from 0 to 1"
                 )
             pixels = np.rint(pixels.clip(0, 1) * 255).astype(np.uint8)
+        return pixels
+
+    def conform_batch(self, pixels: np.ndarray) -> np.ndarray:
+        pixels = self.conform_values(pixels)
         if pixels.shape[1:3] != self.shape[:2]:
             images = torch.from_numpy(np.require(pixels, requirements=("C", "W"))).permute(0, 3, 1, 2)
             resized = functional.interpolate(images, self.shape[:2], mode="bilinear", antialias=True)
             pixels = resized.permute(0, 2, 3, 1).numpy()
-        return pixels.repeat(3, axis=3) if channels < self.channels else pixels
+        return pixels.repeat(3, axis=3) if pixels.shape[3] < self.channels else pixels
 
     def measured_on(self, stored: Tensor) -> "Preprocessing":
         values = stored.flatten(0, 2).double() / (255 if self.dtype == "uint8" else 1)

@@ -35,6 +35,7 @@ class Chunk(NamedTuple):
     indices: list[int]  # of the images that could be read
     pixels: np.ndarray
     labels: list[str]  # of Labelled images
+    digests: list[int]  # if they were asked for
     failures: list[Unreadable]
     lossless: Preprocessing  # what would have kept these images' colour and depth
 
@@ -66,6 +67,7 @@ class _Chunks(Dataset[Chunk]):
     collection: Collection
     preprocessing: Preprocessing
     size: int
+    with_digests: bool
 
     def __len__(self) -> int:
         return math.ceil(len(self.collection) / self.size)
@@ -74,7 +76,7 @@ class _Chunks(Dataset[Chunk]):
         wanted = range(number * self.size, min((number + 1) * self.size, len(self.collection)))
         pixels = np.empty((len(wanted), *self.preprocessing.shape), self.preprocessing.dtype)
         indices: list[int] = []
-        labels, failures, kinds = [], [], set()
+        labels, digests, failures, kinds = [], [], [], set()
         for index in wanted:
             try:
                 picture, label = read_picture(self.collection, index, self.preprocessing.shape[:2])
@@ -84,12 +86,14 @@ class _Chunks(Dataset[Chunk]):
                 failures.append(Unreadable(self.collection.name(index), str(error)))
                 continue
             indices.append(index)
+            if self.with_digests:
+                digests.append(picture.digest)
             if label is not None:
                 labels.append(label)
         lossless = self.preprocessing
         for channels, dtype in kinds:
             lossless = lossless.widened(channels, is_deep(dtype))
-        return Chunk(indices, pixels[: len(indices)], labels, failures, lossless)
+        return Chunk(indices, pixels[: len(indices)], labels, digests, failures, lossless)
 
 
 def _in_threads(chunks: _Chunks, workers: int) -> Iterator[Chunk]:
@@ -103,12 +107,15 @@ def _in_threads(chunks: _Chunks, workers: int) -> Iterator[Chunk]:
 
 
 def read_chunks(
-    collection: Collection, preprocessing: Preprocessing, then: Callable[[Any], Any] = lambda chunk: chunk
+    collection: Collection,
+    preprocessing: Preprocessing,
+    then: Callable[[Any], Any] = lambda chunk: chunk,
+    with_digests: bool = False,
 ) -> Iterator[Any]:
     """Yields `then` of each chunk. It may run in a forked process, so it must not use a GPU."""
     workers, count = torch.get_num_threads(), len(collection)
     size = min(256, _CHUNK_VALUES // math.prod(preprocessing.shape), max(16, count // workers))
-    chunks = _Chunks(collection, preprocessing, max(1, size))
+    chunks = _Chunks(collection, preprocessing, max(1, size), with_digests)
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if workers == 1 or len(chunks) == 1 or isinstance(collection.images, np.ndarray):
         return (then(chunks[number]) for number in range(len(chunks)))

@@ -1,44 +1,26 @@
-"""Holding images out of training."""
+"""The two sides of a run's data, and what its config says of them."""
 
 from dataclasses import dataclass
-
-import numpy as np
+from typing import Any, Literal
 
 from ..checks import Checked, Count, Share
 from ..errors import InputError
 from .examples import Examples
 
-DEFAULT_HOLDOUT = 0.2
-
 
 @dataclass(frozen=True)
 class Split(Checked):
     parts: tuple[str, ...]  # of the source
-    part: str | None  # the one that holds the held-out images
+    part: Literal["train", "validation", "test"] | None  # the one that holds the held-out images
     fraction: Share | None  # of the training part, if the split is ours
     train_count: Count
     held_out_count: Count
-    fingerprint: str  # of all pixels and labels
+    fingerprint: str  # of all digests and labels
+    digests: Literal["original", "stored"]  # the pixels that they were taken from
 
 
-@dataclass(frozen=True)
-class TrainingData:
-    train: Examples
-    held_out: Examples
-    classes: tuple[str, ...]
-    part: str | None
-    fraction: float | None = None
-    flips: bool = False
-    parts: tuple[str, ...] = ("train",)
-
-    @property
-    def split(self) -> Split:
-        fingerprint = f"{self.train.fingerprint()}-{self.held_out.fingerprint()}"
-        return Split(self.parts, self.part, self.fraction, len(self.train), len(self.held_out), fingerprint)
-
-    def check_is(self, saved: Split, name: str) -> None:
-        if self.split.fingerprint != saved.fingerprint:
-            raise other_data(name)
+def fingerprint(train: Examples, held_out: Examples) -> str:
+    return f"{train.fingerprint()}-{held_out.fingerprint()}"
 
 
 def other_data(name: str) -> InputError:
@@ -47,12 +29,20 @@ def other_data(name: str) -> InputError:
     )
 
 
-def stratified_holdout(labels: np.ndarray, digests: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """A mask of about `fraction` of each class. Copies stay together, and each class keeps one to train on."""
-    _, firsts, copy_of = np.unique(digests, return_index=True, return_inverse=True)
-    shuffled = np.random.default_rng(seed).permutation(len(firsts))
-    held = np.zeros(len(firsts), bool)
-    by_class = shuffled[np.argsort(labels[firsts[shuffled]], kind="stable")]
-    for members in np.split(by_class, np.cumsum(np.bincount(labels[firsts]))[:-1]):
-        held[members[: min(max(1, round(fraction * len(members))), len(members) - 1)]] = True
-    return held[copy_of]
+@dataclass(frozen=True)
+class TrainingData:
+    train: Examples
+    held_out: Examples
+    part: Any
+    fraction: float | None = None
+    flips: bool = False
+    parts: tuple[str, ...] = ("train",)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return self.train.classes
+
+    @property
+    def split(self) -> Split:
+        counts, mark = (len(self.train), len(self.held_out)), fingerprint(self.train, self.held_out)
+        return Split(self.parts, self.part, self.fraction, *counts, mark, "original")

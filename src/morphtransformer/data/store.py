@@ -15,10 +15,11 @@ from ..files import atomic_file
 from ..progress import progress_bar
 from .cache import IN_MEMORY_BYTES, decoded_folder, scratch_file
 from .collection import Collection
+from .decode import Picture
 from .preprocessing import Preprocessing, is_deep
 from .reading import Unreadable, UnreadableError, read_chunks
 
-_DECODER_VERSION = 1  # raise it whenever the same file would decode to other pixels
+_DECODER_VERSION = 2  # raise it whenever the same file would decode to other pixels, or another digest
 
 
 class Stored(NamedTuple):
@@ -35,20 +36,16 @@ class TooNarrowError(Exception):
         self.wider = wider
 
 
-def digests_of(pixels: np.ndarray) -> np.ndarray:
-    hashes = b"".join(hashlib.sha256(image.tobytes()).digest()[:8] for image in pixels)
-    return np.frombuffer(hashes, "<u8")
-
-
 def _array_digests(collection: Collection, preprocessing: Preprocessing) -> np.ndarray:
-    """Of the conformed pixels, as for every other source."""
+    """Also checks that every image can be conformed."""
     pixels = collection.images
-    step = max(1, IN_MEMORY_BYTES // 4 // max(pixels[0].size, math.prod(preprocessing.shape)))
+    step = max(1, IN_MEMORY_BYTES // 4 // pixels[0].size)
     try:
-        batches = (preprocessing.conform_batch(pixels[start : start + step]) for start in range(0, len(pixels), step))
-        return np.concatenate([digests_of(batch) for batch in batches])
+        for start in range(0, len(pixels), step):
+            preprocessing.conform_values(pixels[start : start + step])
     except InputError as error:
         raise InputError(f"{collection.origin} {error}") from None
+    return np.fromiter((Picture(image).digest for image in pixels), "<u8", len(pixels))
 
 
 def _decode_into(file: IO[bytes], collection: Collection, preprocessing: Preprocessing, lossless: bool) -> list[str]:
@@ -57,12 +54,12 @@ def _decode_into(file: IO[bytes], collection: Collection, preprocessing: Preproc
     digests, labels = [], []
     with progress_bar() as bar:
         task = bar.add_task(f"Reading {len(collection):,} images", total=len(collection))
-        for chunk in read_chunks(collection, preprocessing):
+        for chunk in read_chunks(collection, preprocessing, with_digests=True):
             if lossless and chunk.lossless != preprocessing:
                 raise TooNarrowError(chunk.lossless)
             failures += chunk.failures
             labels += chunk.labels
-            digests.append(digests_of(chunk.pixels))
+            digests.append(np.array(chunk.digests, "<u8"))
             file.write(chunk.pixels.data)
             bar.advance(task, len(chunk.indices) + len(chunk.failures))
     if failures:

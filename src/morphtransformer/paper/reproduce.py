@@ -45,9 +45,7 @@ def _thinned(part: Collection, count: int, at_least_one_of_each: bool) -> Collec
     if at_least_one_of_each:
         firsts = order[np.unique(np.array(part.labels)[order], return_index=True)[1]]
         order, count = np.concatenate([firsts, order[~np.isin(order, firsts)]]), max(count, len(firsts))
-    chosen = np.sort(order[:count])
-    images = part.images[chosen] if isinstance(part.images, np.ndarray) else [part.images[i] for i in chosen]
-    return Collection(images, [part.labels[i] for i in chosen], f"part of {part.origin}")
+    return part.chosen(np.sort(order[:count]), f"part of {part.origin}")
 
 
 def _step_seconds(name: str, device: torch.device) -> float:

@@ -1,5 +1,6 @@
 """A run's `report.html`."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,12 +8,14 @@ import numpy as np
 from torch import nn
 
 from ..data.examples import Examples
+from ..data.splits import TrainingData
 from ..nn import Morphology2d
 from ..run.folder import REPORT, Run
 from .pages import last_name, write_page
 from .pictures import COLOURS, Line, element_sheet, line_chart, thumbnail
 
 _MISTAKES = 24
+_GROUPS, _GROUP_PICTURES = 4, 6
 _MATRIX_CLASSES = 100
 
 
@@ -58,9 +61,30 @@ def _mistakes(images: Examples, verdicts: np.ndarray, classes: Sequence[str]) ->
     ]
 
 
+def _groups(data: TrainingData) -> dict[str, Any]:
+    """Some from all over the range of sizes, the largest first."""
+    sides = {"training": data.train, "held out": data.held_out}
+    numbers, sizes = np.unique(np.concatenate([side.groups for side in sides.values()]), return_counts=True)
+    shared = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > 1)]
+    shown = []
+    for place in shared[:: max(1, math.ceil(len(shared) / _GROUPS))]:
+        members = {name: np.flatnonzero(side.groups == numbers[place]) for name, side in sides.items()}
+        where = [name for name in sides if len(members[name])]
+        pictures = [
+            {"picture": thumbnail(pixels), "name": last_name(sides[name].name(index))}
+            for name in where
+            for chosen in [members[name][: _GROUP_PICTURES // len(where)]]
+            for index, pixels in zip(chosen, sides[name].take(chosen).numpy(), strict=True)
+        ]
+        labels = {data.classes[number] for name in where for number in sides[name].targets[members[name]]}
+        shown.append({"size": sizes[place], "where": where, "labels": sorted(labels), "pictures": pictures})
+    return {"count": len(shared), "images": sizes[shared].sum(), "shown": shown}
+
+
 def write_report(
-    run: Run, model: nn.Module, metrics: dict[str, Any], headline: list[str], held_out: Examples, verdicts: np.ndarray
+    run: Run, model: nn.Module, metrics: dict[str, Any], headline: list[str], data: TrainingData, verdicts: np.ndarray
 ) -> None:
+    held_out = data.held_out
     layers = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, Morphology2d)]
     write_page(
         run.path / REPORT,
@@ -73,6 +97,7 @@ def write_report(
         curves=_curves(run.history()),
         confusion=_confusion(held_out.targets, verdicts["predicted"], run.config.classes),
         mistakes=_mistakes(held_out, verdicts, run.config.classes),
+        groups=_groups(data),
         elements=[
             (name, type(layer).__name__, element_sheet(layer.weight.numpy(force=True))) for name, layer in layers
         ],

@@ -24,11 +24,21 @@ from .tensors import parameter_limit, read_tensors, write_tensors
 
 CONFIG, WEIGHTS, CHECKPOINT = "config.json", "model.safetensors", "checkpoint.safetensors"
 HISTORY, METRICS, SPLIT, REPORT = "history.csv", "metrics.json", "split.csv", "report.html"
-ARRAYS = TRAIN_MASK, TEST_MASK, LABELS = "train_mask.npy", "test_mask.npy", "labels.npy"  # that a task may keep
+ARRAYS = SEEN, TRAIN_MASK, TEST_MASK, LABELS = "seen.npy", "train_mask.npy", "test_mask.npy", "labels.npy"  # a task's
 HISTORY_COLUMNS = ("epoch", "seconds", "train_loss", "train_accuracy", "held_out_loss", "held_out_accuracy")
 _LOCK, _STARTING = ".lock", ".starting"
 _SPARE_PARAMETERS = 1 << 26  # timm builds a backbone's classifier, and then drops it
-_DAMAGE = (ValueError, KeyError, TypeError, AttributeError, EOFError, RuntimeError, csv.Error, SafetensorError)
+_DAMAGE = (
+    ValueError,
+    KeyError,
+    TypeError,
+    AttributeError,
+    EOFError,
+    OverflowError,
+    RuntimeError,
+    csv.Error,
+    SafetensorError,
+)
 
 
 @contextmanager
@@ -44,10 +54,11 @@ def reading(path: Path) -> Iterator[None]:
 
 
 class Sides(NamedTuple):
-    """The digests of a run's examples."""
+    """The digests of a run's examples, and their groups."""
 
     train: np.ndarray
     held_out: np.ndarray
+    groups: np.ndarray  # of the one and then the other
 
 
 class Run:
@@ -118,11 +129,17 @@ class Run:
             with atomic_file(self.path / name) as file:
                 np.save(file, array)
         rows = (
-            (examples.name(i), config.classes[examples.targets[i]], part, f"0x{examples.digests[i]:016x}")
+            (
+                examples.name(i),
+                config.classes[examples.targets[i]],
+                part,
+                f"0x{examples.digests[i]:016x}",
+                examples.groups[i],
+            )
             for part, examples in (("train", train), ("held-out", held_out))
             for i in range(len(examples))
         )
-        write_csv(self.path / SPLIT, ("path", "label", "part", "digest"), rows)
+        write_csv(self.path / SPLIT, ("path", "label", "part", "digest", "group"), rows)
         write_json(self.path / CONFIG, config.as_json())
         (self.path / _STARTING).unlink(missing_ok=True)
 
@@ -136,13 +153,21 @@ class Run:
 
     def sides(self) -> Sides:
         split = self.config.split
-        digests: dict[str, list[int]] = {"train": [], "held-out": []}
+        rows: dict[str, list[tuple[int, int]]] = {"train": [], "held-out": []}
         with reading(self.path / SPLIT):
             for row in self._rows(SPLIT):
-                digests[row["part"]].append(int(row["digest"], 16))
-            if [*map(len, digests.values())] != [split.train_count, split.held_out_count]:
+                digest = int(row["digest"], 16)
+                rows[row["part"]].append((digest, int(row.get("group", digest))))  # format 1 grouped by the digest
+            if [*map(len, rows.values())] != [split.train_count, split.held_out_count]:
                 raise ValueError("it has lost or gained rows")
-        return Sides(*(np.array(part, np.uint64) for part in digests.values()))
+            digests, groups = np.array(rows["train"] + rows["held-out"], np.uint64).T
+        return Sides(
+            digests[: split.train_count], digests[split.train_count :], np.unique(groups, return_inverse=True)[1]
+        )
+
+    def digests_by_path(self) -> dict[str, int]:
+        with reading(self.path / SPLIT):
+            return {row["path"]: int(row["digest"], 16) for row in self._rows(SPLIT)}
 
     def tensors(self, name: str) -> tuple[dict[str, Tensor], Any]:
         with reading(self.path / name):

@@ -24,6 +24,7 @@ def _from_1(old: dict[str, Any]) -> dict[str, Any]:
     return old | {
         "task": "scene" if old["scene"] else "images",
         "architecture": old["architecture"] and _architecture_from_1(old["architecture"]),
+        "split": old["split"] | {"digests": "stored"},
         "recipe": _RECIPE_1 | old["recipe"] | {"adamw_heads": "last", "flips": bool(old["recipe"]["flips"])},
     }
 

@@ -10,7 +10,7 @@ from torch import nn
 
 from ..errors import InputError
 from ..inference.explain import Explanation
-from ..inference.metrics import by_class
+from ..inference.metrics import by_class, verdict
 from ..inference.predictor import Predictor
 from ..run.config import RunConfig
 from ..run.folder import Run
@@ -56,8 +56,8 @@ class Classifier(ABC):
         """What the `predict` command does."""
 
     @abstractmethod
-    def headline(self, metrics: dict[str, Any]) -> list[str]:
-        """How good the model is, in a few lines."""
+    def figures(self, metrics: dict[str, Any]) -> list[str]:
+        """The accuracy and the task's other figures, in a few lines."""
 
     @abstractmethod
     def input_notes(self) -> dict[str, str]:
@@ -70,7 +70,11 @@ class Classifier(ABC):
         """What would make the run better."""
         return None
 
-    def summary(self, metrics: dict[str, Any]) -> str:
+    def headline(self, metrics: dict[str, Any]) -> list[str]:
+        """How good the model is."""
         if metrics["accuracy"] is None:
-            return "No images were held out, so there is no accuracy."
+            return ["No images were held out, so there is no accuracy."]
+        return self.figures(metrics) + verdict(metrics)
+
+    def summary(self, metrics: dict[str, Any]) -> str:
         return "\n".join(self.headline(metrics) + by_class(metrics))

@@ -51,7 +51,7 @@ class Task(ABC):
     @classmethod
     def data_identity(cls, run: Run) -> object:
         """The same for runs of the same data, whatever their seeds."""
-        return sum(int(digests.sum()) for digests in run.sides()) % 2**64
+        return sum(int(digests.sum()) for digests in run.sides()[:2]) % 2**64
 
     @classmethod
     def configure(
@@ -103,7 +103,7 @@ class Task(ABC):
     def scores(self, predicted: np.ndarray) -> dict[str, Any]:
         """Of the held-out examples."""
         part = "held-out" if self.data.part == "train" else self.data.part
-        return score(self.data.held_out.targets, predicted, self.config.classes) | {"part": part}
+        return score(self.data.held_out, predicted) | {"part": part}
 
     def conclude(self, classifier: Classifier, position: Position, ranks: Ranks) -> None:
         """Scores the model as `evaluate` would, each example on one rank, and writes the report."""
@@ -113,10 +113,11 @@ class Task(ABC):
         metrics = self.scores(verdicts["predicted"]) if len(held_out) else {"accuracy": None, "count": 0}
         metrics |= {
             "training_imbalance": float(counts.max() / max(1, counts.min())),
+            "train_accuracy": position.history[-1][3],
             "epochs": len(position.history),
             "train_seconds": round(position.seconds - position.started, 3),
             "parameters": parameter_count(self.model),
         }
-        headline = classifier.headline(metrics) if len(held_out) else [classifier.summary(metrics)]
-        ranks.on_first(lambda: write_report(classifier.folder, self.model, metrics, headline, held_out, verdicts))
+        headline = classifier.headline(metrics)
+        ranks.on_first(lambda: write_report(classifier.folder, self.model, metrics, headline, self.data, verdicts))
         ranks.on_first(lambda: classifier.folder.finish(metrics))  # last: it says that the run is finished

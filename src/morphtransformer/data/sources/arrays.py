@@ -3,6 +3,7 @@
 import shutil
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ..cache import IN_MEMORY_BYTES, scratch_file
 from ..collection import SPLIT_NAMES, Collection, Labelled, Source
 from ..decode import as_array, channels_last
 from ..labels import class_name
+from .columns import Wanted, as_text, read_columns, with_groups
 
 _IMAGE_KEYS = ("x", "images", "image", "imgs", "data", "arr_0")
 _LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
@@ -39,7 +41,11 @@ def labelled_images(images: Any, labels: Any, origin: str = "X", names: Sequence
     return Collection(images, [class_name(label, names) for label in values], origin)
 
 
-def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> Source:
+def _is_known(name: str) -> bool:
+    return name in ("classes", "class_names") or bool({name, *name.split("_")} & set(_LABEL_KEYS))
+
+
+def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path, wanted: Wanted) -> Source:
     arrays = {key.lower(): array for key, array in arrays.items()}
     names = next((arrays[key].tolist() for key in ("classes", "class_names") if key in arrays), None)
 
@@ -62,7 +68,13 @@ def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path) -> Source:
             f"{path} has the arrays {listed(arrays)}; name them 'images' and 'labels', or 'x_train' and 'y_train'."
             " For a hyperspectral scene, give its label map with --labels"
         )
-    return Source(parts)
+    if len(parts) > 1:
+        return with_groups(Source(parts), wanted)
+    (whole,) = parts.values()
+    beside = {name: array.ravel() for name, array in arrays.items() if array.size == len(whole) in array.shape}
+    columns = {name: list(map(as_text, array)) for name, array in beside.items() if not _is_known(name)}
+    splits = read_columns(whole, columns, wanted, lambda row: f"{path}, image {row}")
+    return replace(whole, origin=str(path)).divided(splits) if splits else Source(parts)
 
 
 def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
@@ -80,13 +92,13 @@ def _member(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> np.ndarray:
             return np.memmap(file, dtype, "r", shape=shape, order="F" if is_fortran else "C")
 
 
-def read_npz(path: Path) -> Source:
+def read_npz(path: Path, wanted: Wanted) -> Source:
     try:
         with zipfile.ZipFile(path) as archive:
             arrays = {entry.filename.removesuffix(".npy"): _member(archive, entry) for entry in archive.infolist()}
     except (zipfile.BadZipFile, ValueError, EOFError) as error:
         raise InputError(f"cannot read {path} ({error}); save arrays of numbers or text with numpy.savez") from None
-    return _from_named_arrays(arrays, path)
+    return _from_named_arrays(arrays, path, wanted)
 
 
 def mat_arrays(path: Path) -> dict[str, np.ndarray]:
@@ -103,8 +115,8 @@ def mat_arrays(path: Path) -> dict[str, np.ndarray]:
     }
 
 
-def read_mat(path: Path) -> Source:
-    return _from_named_arrays(mat_arrays(path), path)
+def read_mat(path: Path, wanted: Wanted) -> Source:
+    return _from_named_arrays(mat_arrays(path), path, wanted)
 
 
 class _DatasetItems:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import InputError, listed
 from ...progress import say
-from ..collection import SPLIT_NAMES, Collection, Source
+from ..collection import Collection, Source, split_named
 from ..decode import IMAGE_SIGNATURE
 from ..labels import class_name
 
@@ -67,12 +67,30 @@ def _class_folders(root: str | Path) -> Collection:
     return found
 
 
+def _split_of(folder: str) -> str:
+    return split_named(os.path.basename(folder)) or ""
+
+
+def _split_inside_classes(images: Collection, root: Path) -> Source:
+    """For `cat/train` beside `cat/test`, at any depth."""
+    by_folder = {
+        folder: next(filter(None, map(split_named, Path(folder).relative_to(root).parts[1:])), "")
+        for folder in set(map(os.path.dirname, images.images))
+    }
+    splits = [by_folder[os.path.dirname(path)] for path in images.images]
+    if "train" not in splits or not {"validation", "test"} & set(splits):
+        return Source({"train": images})
+    if unsplit := splits.count(""):
+        say(f"{unsplit:,} images are in no train, validation or test folder, and are trained on.")
+    return images.divided([split or "train" for split in splits])
+
+
 def _split_folders(root: Path) -> dict[str, str]:
     """Empty if the folders are classes. A class may be called "train", too."""
     folders = _image_folders(root)
-    named = [folder for folder in folders if os.path.basename(folder).lower() in SPLIT_NAMES]
+    named = [folder for folder in folders if _split_of(folder)]
     labelled = [folder for folder in named if _image_folders(folder)]
-    splits = {SPLIT_NAMES[os.path.basename(folder).lower()]: folder for folder in labelled}
+    splits = {_split_of(folder): folder for folder in labelled}
     others = [folder for folder in folders if folder not in named]
     if len(named) > 1 and not labelled and not others:
         raise InputError(f"the splits in {root} have no class folders; add them, or give a table of paths and labels")
@@ -90,5 +108,6 @@ def _split_folders(root: Path) -> dict[str, str]:
 
 
 def read_folder(root: Path) -> Source:
-    splits = _split_folders(root) or {"train": str(root)}
-    return Source({name: _class_folders(folder) for name, folder in splits.items()})
+    if splits := _split_folders(root):
+        return Source({name: _class_folders(folder) for name, folder in splits.items()})
+    return _split_inside_classes(_class_folders(root), root)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from ...progress import say
 from ..cache import scratch_file
 from ..collection import SPLIT_NAMES, Collection, Source
 from ..labels import class_name
+from .columns import Wanted, as_text, read_columns
 
 _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category", "target")
 
@@ -19,14 +21,16 @@ _LABEL_COLUMNS = ("label", "labels", "fine_label", "class", "category", "target"
 class _Spooled:
     """Encoded images end to end in a mapped file, because Parquet cannot be read a row at a time."""
 
-    def __init__(self, content: np.ndarray, ends: list[int]) -> None:
-        self._content, self._ends = content, np.array(ends)
+    def __init__(self, content: np.ndarray, spans: np.ndarray) -> None:
+        self._content, self._spans = content, spans
 
     def __len__(self) -> int:
-        return len(self._ends) - 1
+        return len(self._spans)
 
-    def __getitem__(self, index: int) -> bytes:
-        return self._content[self._ends[index] : self._ends[index + 1]].tobytes()
+    def __getitem__(self, index: int | np.ndarray) -> "bytes | _Spooled":
+        if isinstance(index, np.ndarray):
+            return _Spooled(self._content, self._spans[index])
+        return self._content[slice(*self._spans[index])].tobytes()
 
 
 def _columns(schema: Any, path: Path) -> tuple[str, str, list[str] | None]:
@@ -42,57 +46,65 @@ def _columns(schema: Any, path: Path) -> tuple[str, str, list[str] | None]:
     return image, label, features.get(label, {}).get("names")
 
 
-def _read_shards(shards: list[Path], origin: str, may_be_unlabelled: bool) -> Collection | None:
+def _rows(shard: Path) -> Iterator[tuple[bytes, str | None, dict[str, str]]]:
+    """Each row's image, its label unless that is hidden, and its other plain columns."""
     try:
         import pyarrow
         from pyarrow import parquet
     except ImportError:
         raise InputError("reading Parquet needs pyarrow; run: pip install pyarrow") from None
-    labels, ends, unlabelled = [], [0], 0
-    with scratch_file(sum(shard.stat().st_size for shard in shards)) as spool:
-        for shard in shards:
-            try:
-                with parquet.ParquetFile(shard, buffer_size=1 << 20, pre_buffer=False) as file:
-                    image, label, names = _columns(file.schema_arrow, shard)
-                    for batch in file.iter_batches(256, columns=[image, label]):
-                        for row in batch.to_pylist():
-                            if names and row[label] == -1:  # the hub's mark for a hidden label
-                                unlabelled += 1
-                                continue
-                            cell = row[image] if isinstance(row[image], dict) else {"bytes": row[image]}
-                            content = (
-                                cell.get("bytes") or (shard.parent / cell["path"]).read_bytes()
-                                if any(cell.values())
-                                else b""
-                            )
-                            ends.append(ends[-1] + spool.write(content))
-                            labels.append(class_name(row[label], names))
-            except pyarrow.ArrowException as error:
-                raise InputError(f"cannot read {shard} as Parquet ({error})") from None
-        if unlabelled:
-            say(f"{unlabelled} images in {origin} have no label and are left out.")
-        if not labels and may_be_unlabelled:
-            return None
-        if not ends[-1]:
-            raise InputError(f"{origin} has no labelled images")
-        spool.flush()
-        return Collection(_Spooled(np.memmap(spool, np.uint8, "r"), ends), labels, origin)
+    try:
+        with parquet.ParquetFile(shard, buffer_size=1 << 20, pre_buffer=False) as file:
+            image, label, names = _columns(file.schema_arrow, shard)
+            plain = (f for f in file.schema_arrow if not (pyarrow.types.is_nested(f.type) or "binary" in str(f.type)))
+            others = [field.name for field in plain if field.name != label]
+            for batch in file.iter_batches(256, columns=[image, label, *others]):
+                for row in batch.to_pylist():
+                    if names and row[label] == -1:  # the hub's mark for a hidden label
+                        yield b"", None, {}
+                        continue
+                    cell = row[image] if isinstance(row[image], dict) else {"bytes": row[image]}
+                    content = cell.get("bytes") or (cell.get("path") and (shard.parent / cell["path"]).read_bytes())
+                    yield content or b"", class_name(row[label], names), {name: as_text(row[name]) for name in others}
+    except pyarrow.ArrowException as error:
+        raise InputError(f"cannot read {shard} as Parquet ({error})") from None
 
 
-def read_parquet(root: Path, shards: list[Path]) -> Source:
-    """Shards are split by the words in their paths, as in `data/test-00000-of-00001.parquet`."""
-    by_split: dict[str, list[Path]] = {}
+def _splits_of(root: Path, shards: list[Path]) -> dict[Path, str]:
+    """By the words in their paths, as in `data/test-00000-of-00001.parquet`."""
+    splits = {}
     for shard in sorted(shards):
         words = re.split(r"[^a-z]+", str(shard.relative_to(root)).lower())
-        split = next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "")
-        by_split.setdefault(split, []).append(shard)
-    unnamed = by_split.pop("", [])
-    if not by_split:
-        by_split["train"] = unnamed
-    elif unnamed:
-        say(f"{listed([shard.name for shard in unnamed])} name no train, validation or test split, and are left out.")
-    several = len(by_split) > 1
-    parts = {
-        split: _read_shards(files, f"{root}:{split}", several and split != "train") for split, files in by_split.items()
-    }
-    return Source({split: part for split, part in parts.items() if part})
+        splits[shard] = next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "")
+    if not any(splits.values()):
+        return dict.fromkeys(splits, "train")
+    if unnamed := [shard.name for shard, split in splits.items() if not split]:
+        say(f"{listed(unnamed)} name no train, validation or test split, and are left out.")
+    return {shard: split for shard, split in splits.items() if split}
+
+
+def read_parquet(root: Path, shards: list[Path], wanted: Wanted) -> Source:
+    labels: list[str] = []
+    splits, ends, unlabelled = [], [0], 0
+    columns: dict[str, list[str]] = {}
+    with scratch_file(sum(shard.stat().st_size for shard in shards)) as spool:
+        for shard, split in _splits_of(root, shards).items():
+            for content, label, others in _rows(shard):
+                if label is None:
+                    unlabelled += 1
+                    continue
+                columns |= {name: [""] * len(labels) for name in others if name not in columns}
+                for name, cells in columns.items():
+                    cells.append(others.get(name, ""))
+                ends.append(ends[-1] + spool.write(content))
+                labels.append(label)
+                splits.append(split)
+        if unlabelled:
+            say(f"{unlabelled} images in {root} have no label and are left out.")
+        if not ends[-1]:
+            raise InputError(f"{root} has no labelled images")
+        spool.flush()
+        spooled = _Spooled(np.memmap(spool, np.uint8, "r"), np.column_stack([ends[:-1], ends[1:]]))
+    images = Collection(spooled, labels, str(root))
+    stated = read_columns(images, columns, wanted, lambda row: f"{root}, row {row + 1}", is_split=len(set(splits)) > 1)
+    return images.divided(stated or splits)

@@ -4,19 +4,20 @@ import csv
 import io
 import os
 import re
+import sys
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ...errors import InputError, listed
-from ..collection import SPLIT_NAMES, Collection, Source
+from ...errors import InputError
+from ..collection import Collection, Source
 from ..labels import class_name
+from .columns import Wanted, plain, read_columns
 
 _PATH_HEADERS = ("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img", "imagename")
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
-_SPLIT_HEADERS = ("split", "set", "subset")
 _TITLE_ROWS = 50
 _HAS_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
 
@@ -27,7 +28,6 @@ class _Layout(NamedTuple):
     header: list[str]
     path: int
     label: int
-    split: int | None = None
 
 
 def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
@@ -44,11 +44,11 @@ def _located(cell: str, table: Path) -> str:
 
 
 def _column(cells: list[str], headers: tuple[str, ...], table: Path) -> int | None:
-    plain = [re.sub(r"[\W_]", "", cell).lower() for cell in cells]
-    header = next((header for header in headers if header in plain), None)
-    if header and plain.count(header) > 1:
+    names = list(map(plain, cells))
+    header = next((header for header in headers if header in names), None)
+    if header and names.count(header) > 1:
         raise InputError(f"{table} has two columns named {header!r}; rename one")
-    return plain.index(header) if header else None
+    return names.index(header) if header else None
 
 
 def _layout(text: str, table: Path) -> _Layout:
@@ -60,7 +60,7 @@ def _layout(text: str, table: Path) -> _Layout:
         for line, cells in rows:
             path, label = _column(cells, _PATH_HEADERS, table), _column(cells, _LABEL_HEADERS, table)
             if path is not None and label is not None:
-                return _Layout(delimiter, line, cells, path, label, _column(cells, _SPLIT_HEADERS, table))
+                return _Layout(delimiter, line, cells, path, label)
     # With other headers or none, two columns are still clear: one names files, and the other is the label.
     for looks_like_file in (lambda cell: os.path.isfile(_located(cell, table)), _HAS_SUFFIX.search):
         for delimiter, rows in openings.items():
@@ -81,10 +81,10 @@ def _layout(text: str, table: Path) -> _Layout:
     raise InputError(f"{table} has no columns of paths and labels that can be told apart; name them 'path' and 'label'")
 
 
-def read_table(table: Path) -> Source:
+def read_table(table: Path, wanted: Wanted) -> Source:
     try:
         text = table.read_text(encoding="utf-8-sig")
-        return _read_rows(text, _layout(text, table), table)
+        return _read_rows(text, _layout(text, table), table, wanted)
     except UnicodeDecodeError:
         raise InputError(f"{table} is not UTF-8 text; save it as 'CSV UTF-8'") from None
     except csv.Error as error:
@@ -95,15 +95,15 @@ def _refuse_respellings(labels: set[str], table: Path) -> None:
     """A typed 'Cat' beside 'cat' would quietly be a class of its own. Single letters do differ by their case."""
     spellings: dict[str, str] = {}
     for label in sorted(labels):
-        plain = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-        if len(plain) > 1 and (other := spellings.setdefault(plain, label)) != label:
+        folded = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
+        if len(folded) > 1 and (other := spellings.setdefault(folded, label)) != label:
             raise InputError(f"{table} has the labels {other!r} and {label!r}; spell them alike, or clearly apart")
 
 
-def _read_rows(text: str, layout: _Layout, table: Path) -> Source:
-    entries: dict[str, tuple[str, str]] = {}
-    kinds: dict[tuple[str, str], tuple[str, str]] = {}  # one object for each label, however many rows
+def _read_rows(text: str, layout: _Layout, table: Path, wanted: Wanted) -> Source:
     width = max(len(layout.header), layout.path + 1, layout.label + 1)
+    lines: list[int] = []
+    table_columns: list[list[str]] = [[] for _ in range(width)]
     for line, cells in _rows(text, layout.delimiter):
         if line <= layout.header_line or cells == layout.header:
             continue
@@ -118,22 +118,26 @@ def _read_rows(text: str, layout: _Layout, table: Path) -> Source:
                 raise InputError(f"{where} ends a {name} of several lines; close the quotation mark that begins it")
             if not cells[column]:
                 raise InputError(f"{where} has no {name}; fill it in or remove the row")
-        split = "train" if layout.split is None else SPLIT_NAMES.get(cells[layout.split].lower())
-        if split is None:
-            raise InputError(
-                f"{where} has the split {cells[layout.split or 0]!r}; use {listed(('train', 'val', 'test'))}"
-            )
-        entry = split, class_name(cells[layout.label])
-        if entries.setdefault(_located(cells[layout.path], table), kinds.setdefault(entry, entry)) != entry:
-            raise InputError(f"{where} gives {cells[layout.path]!r} a second label or split; keep one")
-    if not entries:
+        lines.append(line)
+        for kept, cell in zip(table_columns, cells, strict=False):
+            kept.append(sys.intern(cell))  # one object for each value, however many rows
+    if not lines:
         raise InputError(f"{table} has no rows below its header")
-    _refuse_respellings({label for _, label in kinds}, table)
-    parts: dict[str, Collection] = {}
-    for path in sorted(entries):  # sorting the table in a spreadsheet must not change the run
-        split, label = entries[path]
-        if split not in parts:
-            parts[split] = Collection([], [], f"{table.resolve()}:{split}")
-        parts[split].images.append(path)
-        parts[split].labels.append(label)
-    return Source(parts)
+    paths, labels = table_columns[layout.path], [class_name(cell) for cell in table_columns[layout.label]]
+    _refuse_respellings(set(labels), table)
+    images = Collection([_located(path, table) for path in paths], labels, str(table.resolve()))
+    headers = [header or f"column {number}" for number, header in enumerate(layout.header, 1)]
+    for name in ("split", "group"):
+        _column(headers, (name,), table)  # refuses two of them
+    known = [header for number, header in enumerate(headers) if number in (layout.path, layout.label)]
+    columns = dict(zip(headers, table_columns, strict=False))
+    splits = read_columns(images, columns, wanted, lambda row: f"{table}, line {lines[row]}", known)
+    firsts: dict[str, int] = {}
+    for row, path in enumerate(images.images):
+        first = firsts.setdefault(path, row)
+        if any(values[first] != values[row] for values in (labels, splits, images.groups) if values):
+            raise InputError(
+                f"{table}, line {lines[row]} gives {paths[row]!r} a second label, split or group; keep one"
+            )
+    # By path, because sorting the table in a spreadsheet must not change the run.
+    return images.divided(splits, [firsts[path] for path in sorted(firsts)])

@@ -15,10 +15,9 @@ from ...data.sources import unlabelled_images
 from ...errors import InputError
 from ...files import output_file, write_csv, write_rows
 from ...inference.explain import Explanation, explain
-from ...inference.metrics import counted, score
+from ...inference.metrics import apart_from, counted, is_uneven, score
 from ...progress import progress_bar, say
 from ..classifier import Classifier
-from .prepare import evaluation_images
 
 _COLUMNS = ("path", "label", "confidence")
 _FEW_IMAGES = 5000
@@ -33,6 +32,11 @@ class Predictions(NamedTuple):
 def _first_line(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.readline(200).strip()
+
+
+def _interval(metrics: dict[str, Any]) -> str:
+    groups = f", from {metrics['groups']:,} groups" if metrics["groups"] < metrics["count"] else ""
+    return "95% confidence interval {:.1%} to {:.1%}".format(*metrics["confidence_interval"]) + groups
 
 
 class ImageClassifier(Classifier):
@@ -91,20 +95,29 @@ class ImageClassifier(Classifier):
         """Scores the held-out part of the run's own data; of other data, the test split, or else everything."""
         if labels is not None:
             raise InputError(f"--labels is for hyperspectral scenes, and {self.run} was trained on images; drop it")
-        sides = self.folder.sides()
-        images, part = evaluation_images(data, self.config, sides)
-        if seen := int(np.isin(images.digests, sides.train).sum()):
+        from .saved import evaluation_images  # SciPy is slow to import
+
+        images, part, trained_on, twins = evaluation_images(data, self.folder)
+        if seen := int(trained_on.sum()):
             say(f"The model was trained on {seen:,} of these {len(images):,} images, which flatters the accuracy.")
-        metrics = score(images.targets, self.predictor.verdicts(images)["predicted"], self.classes)
-        return metrics | {"part": part, "trained_on": seen}
+        predicted = self.predictor.verdicts(images)["predicted"]
+        return score(images, predicted) | apart_from(twins, images, predicted) | {"part": part, "trained_on": seen}
 
     def explain(self, image: Any) -> Explanation:
         return explain(self.predictor, self.classes, image)
 
-    def headline(self, metrics: dict[str, Any]) -> list[str]:
-        line = f"Accuracy {metrics['accuracy']:.2%} on {counted(metrics, 'images')}"
-        interval = " (95% confidence interval {:.1%} to {:.1%})".format(*metrics["confidence_interval"])
-        return [line + interval if metrics["count"] < _FEW_IMAGES else line]
+    def figures(self, metrics: dict[str, Any]) -> list[str]:
+        lines = [f"Accuracy {metrics['accuracy']:.2%} on {counted(metrics, 'images')} ({_interval(metrics)})."]
+        if others := metrics.get("without_twins"):
+            lines.append(
+                f"{metrics['twins']:,} of them have a twin in training. On the other {others['count']:,}, the accuracy"
+                f" is {others['accuracy']:.2%} ({_interval(others)})."
+            )
+        elif metrics["twins"]:
+            lines.append("All of them have a twin in training, so this says nothing about new images.")
+        if is_uneven(metrics):
+            lines.append(f"Balanced accuracy {metrics['balanced_accuracy']:.2%}, since the classes are uneven.")
+        return lines
 
     def input_notes(self) -> dict[str, str]:
         scale = {"scale": "divide integer pixels by their type's maximum; give floats as they are"}

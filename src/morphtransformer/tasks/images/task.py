@@ -3,20 +3,23 @@
 from dataclasses import asdict
 from typing import Any, Self
 
+import numpy as np
 from torch import nn
 
 from ...errors import InputError
+from ...inference.metrics import apart_from
 from ...models import BackboneNetwork
 from ...models.from_timm import pretraining
 from ...run.config import RunConfig
-from ...run.folder import Run, Sides
+from ...run.folder import SEEN, Run, Sides
 from ...settings import Settings
 from ...training.loop import Lesson
 from ...training.ranks import Ranks
 from ...training.recipes import choose_recipe, model_for
 from ..task import Task
 from .frozen import frozen_feeds
-from .prepare import resumed_data, training_data
+from .prepare import training_data
+from .saved import resumed_data
 from .start import take_over, takes, tuned_for_start
 
 
@@ -35,7 +38,7 @@ class ImageTask(Task):
             expected = asdict(earlier.config.preprocessing)
         elif (named := model_for(settings, (32, 32, 3))).backbone or settings.pretrained:  # checks the names early
             expected = pretraining(named.backbone or named.model)
-        data = training_data(source, settings, expected)
+        data, memory = training_data(source, settings, expected)
         shape = data.train.preprocessing.shape
         spec = earlier.config if earlier else model_for(settings, shape)
         model = cls.new_model(spec, data, settings)
@@ -44,13 +47,18 @@ class ImageTask(Task):
         if earlier:
             take_over(model, data.classes, earlier)
         recipe = choose_recipe(settings, data, lambda fast: tuned_for_start(fast, settings, data, model))
-        return cls(cls.configure(source, settings, data, spec, recipe), data, model)
+        return cls(cls.configure(source, settings, data, spec, recipe), data, model, {SEEN: memory})
 
     @classmethod
     def resume(cls, source: Any, settings: Settings, config: RunConfig, sides: Sides, model: nn.Module) -> Self:
         if settings.labels is not None:
             raise InputError("--labels is for hyperspectral scenes, and this run is of images; drop it")
         return cls(config, resumed_data(source, config, sides), model)
+
+    def scores(self, predicted: np.ndarray) -> dict[str, Any]:
+        held_out = self.data.held_out
+        twins = np.isin(held_out.groups, self.data.train.groups)
+        return super().scores(predicted) | apart_from(twins, held_out, predicted)
 
     def lesson(self, ranks: Ranks, is_new: bool) -> Lesson:
         if not isinstance(self.model, BackboneNetwork):

@@ -13,23 +13,27 @@ import torch
 
 from ...errors import InputError
 from ...files import output_file
-from ...inference.metrics import counted, score
-from ...progress import progress_bar
+from ...inference.metrics import apart_from, counted, score
+from ...progress import progress_bar, say
 from ...run.config import Scene
-from ...run.folder import LABELS, TEST_MASK, TRAIN_MASK
+from ...run.folder import LABELS, SEEN, TEST_MASK, TRAIN_MASK, reading
 from ..classifier import Classifier
 from .files import array_digest, read_cube, read_label_map, write_class_map
+from .memory import trained_pixels
 from .patches import BandReduction, has_data, labelled_patches, patch_view
 
 _TILE = 128
 
 
-def scene_figures(metrics: dict[str, Any], train: np.ndarray, test: np.ndarray, side: int) -> dict[str, Any]:
-    """Adds the field's name for balanced accuracy, and the share of test pixels inside a training pixel's patch."""
+def inside_patches(train: np.ndarray, side: int) -> np.ndarray:
     from .splits import near  # SciPy is slow to import
 
-    overlap = float(near(train, side // 2)[test].mean())
-    return metrics | {"average_accuracy": metrics["balanced_accuracy"], "overlap": overlap}
+    return near(train, side // 2)
+
+
+def scene_figures(metrics: dict[str, Any], inside: np.ndarray) -> dict[str, Any]:
+    """Adds the field's name for balanced accuracy, and the share of test pixels inside a training pixel's patch."""
+    return metrics | {"average_accuracy": metrics["balanced_accuracy"], "overlap": float(inside.mean())}
 
 
 class SceneClassifier(Classifier):
@@ -108,18 +112,28 @@ class SceneClassifier(Classifier):
             train, test = self.folder.array(TRAIN_MASK), test & self.folder.array(TEST_MASK)
             if not test.any():  # a separate map of test pixels, or a run that held nothing out
                 test = (label_map > 0) & has_data(cube) & ~train
+        elif self.folder.has(SEEN):
+            with reading(self.run / SEEN):
+                train = trained_pixels(cube, self.folder.array(SEEN))
         if not test.any():
             raise InputError("there are no labelled pixels that the run did not train on; give others with --labels")
         (patches,) = labelled_patches(cube, label_map, [test], reduction, self.config.classes, preprocessing)
-        metrics = score(patches.targets, self.predictor.verdicts(patches)["predicted"], self.classes)
-        return scene_figures(metrics, train, test, preprocessing.height) | {"part": "test" if is_own else "all"}
+        predicted, seen = self.predictor.verdicts(patches)["predicted"], int(train[test].sum())
+        metrics = score(patches, predicted) | {"part": "test" if is_own else "all", "trained_on": seen}
+        inside = inside_patches(train, preprocessing.height)[test]
+        if not is_own and inside.any():
+            say(f"This cube shares ground with the run's, and the model was trained on {seen:,} of these pixels.")
+            metrics |= apart_from(inside, patches, predicted)
+        return scene_figures(metrics, inside)
 
-    def headline(self, metrics: dict[str, Any]) -> list[str]:
+    def figures(self, metrics: dict[str, Any]) -> list[str]:
         """Neighbouring pixels are not independent draws, so there is no interval."""
+        others = metrics.get("without_twins")
+        apart = f"; on the other {others['count']:,} the accuracy is {others['accuracy']:.2%}" if others else ""
         return [
-            f"Overall accuracy {metrics['accuracy']:.2%} on {counted(metrics, 'pixels')}",
-            f"Average accuracy {metrics['average_accuracy']:.2%}, kappa {metrics['kappa'] or 0:.4f}",
-            f"Overlap: {metrics['overlap']:.1%} of these pixels lie inside a training pixel's patch",
+            f"Overall accuracy {metrics['accuracy']:.2%} on {counted(metrics, 'pixels')}.",
+            f"Average accuracy {metrics['average_accuracy']:.2%}, kappa {metrics['kappa'] or 0:.4f}.",
+            f"Overlap: {metrics['overlap']:.1%} of these pixels lie inside a training pixel's patch{apart}.",
         ]
 
     def input_notes(self) -> dict[str, str]:

@@ -98,5 +98,6 @@ def labelled_patches(
         rows, columns = np.nonzero(mask)
         places = np.column_stack([np.zeros_like(rows), rows * pitch + columns])
         numbers = class_numbers([str(value) for value in labels[mask]], classes)
-        sets.append(Examples((stored,), places, numbers, np.flatnonzero(mask).astype(np.uint64), preprocessing))
+        pixels = np.flatnonzero(mask)
+        sets.append(Examples((stored,), places, numbers, pixels.astype(np.uint64), pixels, classes, preprocessing))
     return sets

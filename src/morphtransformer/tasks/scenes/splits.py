@@ -9,8 +9,6 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from ...data.splits import stratified_holdout
-
 LEAST_DISTANCE = 5
 
 
@@ -49,7 +47,10 @@ def disjoint_split(labels: np.ndarray, share: float, distance: int, seed: int) -
 
 
 def random_split(labels: np.ndarray, share: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each class keeps a pixel for either side, if it has two."""
     labelled, test = labels > 0, np.zeros(labels.shape, bool)
-    numbers = np.unique(labels[labelled], return_inverse=True)[1]
-    test[labelled] = stratified_holdout(numbers, np.arange(len(numbers)), 1 - share, seed)
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(labelled))
+    for value in np.unique(labels[labelled]):
+        pixels = shuffled[labels.flat[shuffled] == value]
+        test.flat[pixels[: min(max(1, round((1 - share) * len(pixels))), len(pixels) - 1)]] = True
     return labelled & ~test, test

@@ -12,13 +12,14 @@ from ...data.splits import TrainingData, other_data
 from ...errors import InputError, listed
 from ...progress import say
 from ...run.config import RunConfig, Scene
-from ...run.folder import LABELS, TEST_MASK, TRAIN_MASK, Run, Sides
+from ...run.folder import LABELS, SEEN, TEST_MASK, TRAIN_MASK, Run, Sides
 from ...run.recipe import Recipe
 from ...settings import Settings, flag
 from ...training.recipes import choose_recipe, model_for
 from ..task import Task
-from .classifier import scene_figures
+from .classifier import inside_patches, scene_figures
 from .files import array_digest, read_cube, read_label_map
+from .memory import remember
 from .patches import BandReduction, has_data, labelled_patches
 from .splits import LEAST_DISTANCE, disjoint_split, random_split
 
@@ -61,8 +62,8 @@ class SceneTask(Task):
     @classmethod
     def plan(cls, source: Any, settings: Settings) -> Self:
         side, split = settings.image_size or _PATCH_SIDE, settings.split or "disjoint"
-        for name in ("backbone", "pretrained", "init"):
-            if getattr(settings, name):
+        for name in ("backbone", "pretrained", "init", "groups"):
+            if getattr(settings, name) is not None:
                 raise InputError(f"{flag(name)} is for images, not for hyperspectral scenes; drop it")
         if side % 2 == 0 or side > 63:
             raise InputError(f"a scene's --image-size is the side of a patch, an odd number up to 63, not {side}")
@@ -82,11 +83,11 @@ class SceneTask(Task):
         components = reduction.projection.shape[1]
         preprocessing = Preprocessing(side, side, components, "float32", (0.0,) * components, (1.0,) * components)
         trained, tested = labelled_patches(cube, labels, [train, test], reduction, classes, preprocessing)
-        data = TrainingData(trained, tested, classes, "test")
+        data = TrainingData(trained, tested, "test")
         spec = model_for(settings, preprocessing.shape, _NETWORKS[split])
         recipe = choose_recipe(settings, data, lambda fast: _tuned(fast, settings))
         config = cls.configure(source, settings, data, spec, recipe, scene)
-        arrays = {TRAIN_MASK: train, TEST_MASK: test, LABELS: labels}
+        arrays = {TRAIN_MASK: train, TEST_MASK: test, LABELS: labels, SEEN: remember(cube, train)}
         return cls(config, data, cls.new_model(spec, data, settings), arrays)
 
     @classmethod
@@ -97,15 +98,17 @@ class SceneTask(Task):
         cube, _ = read_cube(source, None, labels.shape)
         if not scene or (array_digest(cube), array_digest(labels)) != (scene.cube, scene.label_map):
             raise other_data(config.data)
-        train, test = (np.isin(np.arange(labels.size, dtype=np.uint64), part).reshape(labels.shape) for part in sides)
+        train, test = (
+            np.isin(np.arange(labels.size, dtype=np.uint64), part).reshape(labels.shape) for part in sides[:2]
+        )
         reduction, classes = BandReduction.of(scene), config.classes
         trained, tested = labelled_patches(cube, labels, [train, test], reduction, classes, config.preprocessing)
-        return cls(config, TrainingData(trained, tested, classes, "test"), model, {TRAIN_MASK: train, TEST_MASK: test})
+        return cls(config, TrainingData(trained, tested, "test"), model, {TRAIN_MASK: train, TEST_MASK: test})
 
     @classmethod
     def data_identity(cls, run: Run) -> object:
         return run.config.scene and (run.config.scene.cube, run.config.scene.label_map)
 
     def scores(self, predicted: np.ndarray) -> dict[str, Any]:
-        side = self.config.preprocessing.height
-        return scene_figures(super().scores(predicted), self.arrays[TRAIN_MASK], self.arrays[TEST_MASK], side)
+        inside = inside_patches(self.arrays[TRAIN_MASK], self.config.preprocessing.height)
+        return scene_figures(super().scores(predicted), inside[self.arrays[TEST_MASK]])

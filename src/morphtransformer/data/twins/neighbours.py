@@ -1,0 +1,62 @@
+"""Nearest neighbours by cosine, in time that grows about linearly and memory that hardly grows."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Vectors = Callable[[np.ndarray], Tensor]  # gives the rows of length 1 that have these numbers
+_EXACT = 4096  # up to this many are all compared with each other
+_CELL, _MOST_CELLS, _PROBES = 192, 4096, 8
+_MOST_GUESTS = 16_384  # a cell has more only if its vectors are all but equal
+_BLOCK = 512
+
+
+def _blocks(numbers: np.ndarray, size: int = _BLOCK) -> list[np.ndarray]:
+    return [numbers[start : start + size] for start in range(0, len(numbers), size)]
+
+
+def _centres(vectors: Vectors, among: np.ndarray) -> Tensor:
+    """A sample, moved once towards the middle of its cells: dense regions get many, so the cells come out even."""
+    count = min(_MOST_CELLS, len(among) // _CELL)
+    sample = np.random.default_rng(0).choice(among, 16 * count, replace=False)
+    seeds = vectors(sample[:count])
+    sums = torch.zeros_like(seeds)
+    for rows in map(vectors, _blocks(sample)):
+        sums.index_add_(0, (rows @ seeds.T).argmax(1), rows)
+    return torch.nn.functional.normalize(sums)
+
+
+def _cells(vectors: Vectors, numbers: np.ndarray, centres: Tensor, each: int) -> list[np.ndarray]:
+    """For each centre, the numbers that have it among their `each` nearest."""
+    nearest = [(vectors(part) @ centres.T).topk(each).indices.numpy().astype(np.int16) for part in _blocks(numbers)]
+    cells = np.concatenate(nearest).ravel()
+    order = np.argsort(cells, kind="stable")
+    return np.split(numbers[order // each], np.cumsum(np.bincount(cells, minlength=len(centres)))[:-1])
+
+
+def neighbours(
+    vectors: Vectors, asking: np.ndarray, among: np.ndarray, count: int
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yields some of `asking`, their up to `count` nearest others of `among` in order, and the cosine distances."""
+    if not len(asking):
+        return
+    cells = [(asking, among)]
+    if len(among) > _EXACT:
+        centres = _centres(vectors, among)
+        cells = list(zip(_cells(vectors, asking, centres, 1), _cells(vectors, among, centres, _PROBES), strict=True))
+    for members, guests in cells:
+        if not (len(members) and len(guests)):
+            continue
+        guests = guests[:: math.ceil(len(guests) / _MOST_GUESTS)]
+        others = vectors(guests).T
+        for part in _blocks(members):
+            cosines = vectors(part) @ others
+            place = np.searchsorted(guests, part).clip(max=len(guests) - 1)
+            selves = np.flatnonzero(guests[place] == part)
+            cosines[selves, place[selves]] = -2
+            if most := min(count, len(guests) - bool(len(selves))):
+                best = cosines.topk(most)
+                yield part, guests[best.indices.numpy()], 1 - best.values.numpy()

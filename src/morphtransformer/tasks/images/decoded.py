@@ -1,0 +1,96 @@
+"""Some parts of a source, decoded as one set of examples."""
+
+import collections
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...data.collection import Collection
+from ...data.examples import Examples
+from ...data.preprocessing import Preprocessing, is_deep
+from ...data.reading import Unreadable, UnreadableError, read_picture
+from ...data.store import Stored, TooNarrowError, store
+from ...data.twins import Grouping, group
+from ...data.twins.likeness import SIDE, Likeness, likeness_of
+from ...errors import InputError
+from ...run.config import RunConfig
+
+_LARGEST_DEFAULT_SIDE = 128  # from scratch; it keeps fine texture, and a laptop still trains in minutes
+_SURVEYED = 48  # images; the rest are checked for colour and depth as they are decoded
+
+
+def survey(collection: Collection) -> Preprocessing:
+    """The typical image's shape, shrunk to the area of a square of the largest default side."""
+    shapes, deep = [], False
+    for index in np.unique(np.linspace(0, len(collection) - 1, _SURVEYED).astype(int)).tolist():
+        with contextlib.suppress(InputError):  # reported with all the others
+            picture, _ = read_picture(collection, index, (_LARGEST_DEFAULT_SIDE,) * 2)
+            shapes.append((*picture.pixels.shape[:2], picture.pixels.shape[2] - picture.alpha))
+            deep |= is_deep(picture.pixels.dtype)
+    heights, widths, bands = zip(*shapes or [(1, 1, 1)], strict=True)
+    height, width = float(np.median(heights)), float(np.median(widths))
+    shrink = min(1, _LARGEST_DEFAULT_SIDE / math.sqrt(height * width))
+    size = max(1, round(height * shrink)), max(1, round(width * shrink))
+    channels = collections.Counter(bands).most_common(1)[0][0]
+    return Preprocessing(*size, channels, "uint8").widened(3 if 3 in bands else channels, deep)
+
+
+def store_all(
+    parts: Sequence[Collection], preprocessing: Preprocessing, lossless: bool = False
+) -> tuple[list[Stored], Preprocessing]:
+    """With `lossless`, the preprocessing widens until it keeps every image's colour and depth."""
+    stores = []
+    failures: list[Unreadable] = []
+    for part in parts:
+        try:
+            stores.append(store(part, preprocessing, lossless))
+        except TooNarrowError as narrow:
+            return store_all(parts, narrow.wider, lossless)
+        except UnreadableError as error:
+            failures += error.failures
+    if failures:
+        raise UnreadableError(failures)
+    return stores, preprocessing
+
+
+@dataclass
+class Decoded:
+    parts: Sequence[Collection]
+    images: Examples
+
+    @classmethod
+    def for_run(cls, parts: Sequence[Collection], config: RunConfig) -> "Decoded":
+        stores, preprocessing = store_all(parts, config.preprocessing)
+        return cls(parts, Examples.of(stores, config.classes, preprocessing))
+
+    def _at(self, preprocessing: Preprocessing) -> Examples:
+        own = self.images.preprocessing
+        if (preprocessing.shape, preprocessing.dtype) == (own.shape, own.dtype):
+            return self.images
+        return replace(self.images, stores=tuple(store_all(self.parts, preprocessing)[0]), preprocessing=preprocessing)
+
+    @functools.cached_property
+    def likeness(self) -> Likeness:
+        """A small `--image-size` must not hide twins, nor a large one lend detail to tiny pictures."""
+        own, typical = self.images.preprocessing, survey(self.parts[0])
+        is_shrunk = min(own.height, own.width) < min(SIDE, typical.height, typical.width)
+        images = self._at(replace(own, height=SIDE, width=SIDE)) if is_shrunk else self.images
+        return likeness_of(images, math.sqrt(typical.height * typical.width))
+
+    @functools.cached_property
+    def signatures(self) -> np.ndarray:
+        return self.likeness.signatures()
+
+    def grouping(self, search: bool) -> Grouping:
+        given = list(itertools.chain.from_iterable(part.groups for part in self.parts))
+        return group(self.likeness, self.images.digests, self.images.targets, given, search)
+
+    def digests_as_in(self, config: RunConfig) -> np.ndarray:
+        if config.split.digests == "original":
+            return self.images.digests
+        return self._at(config.preprocessing).digests_of_stored()
