@@ -14,7 +14,6 @@ from ..examples import Examples
 SIDE = 32  # of the grey thumbnail that all three come from
 SIGNATURE_BYTES = 32
 _CHUNK_VALUES = 1 << 19
-_DARK = 0.06  # of the mean brightness: added before the logarithm, which would magnify the noise in shadows
 _FEATURELESS = 1e-5
 _PEAK = 127
 
@@ -25,9 +24,12 @@ class _Band(NamedTuple):
     drops: float
     evens: float  # the blur of the local contrast, which it is divided by
     floor: float  # the share of the picture's mean contrast below which detail is not magnified
+    dark: float  # of the mean brightness: added before the logarithm, which would magnify the noise in shadows
 
 
-_COARSE, _MIDDLE, _FINE = _Band(10, 0.5, 2, 2, 0.3), _Band(16, 0.5, 2, 2, 0.3), _Band(SIDE, 0.3, 1, 2, 0.05)
+_COARSE = _Band(10, 0.5, 2, 2, floor=0.3, dark=0.06)
+_MIDDLE = _Band(16, 0.5, 2, 2, floor=0.6, dark=1.0)
+_FINE = _Band(SIDE, 0.3, 1, 2, floor=0.05, dark=0.06)
 
 
 class Likeness(NamedTuple):
@@ -81,11 +83,11 @@ def _resized(images: Tensor, side: int) -> Tensor:
 def _thumbnails(stored: Tensor) -> Tensor:
     grey = _resized(stored.float() @ torch.full(stored.shape[3:], 1 / stored.shape[3]), SIDE)
     grey = grey - grey.amin((1, 2), keepdim=True).clamp(max=0)
-    return grey / grey.mean((1, 2), keepdim=True).clamp(min=1e-30) + _DARK
+    return grey / grey.mean((1, 2), keepdim=True).clamp(min=1e-30)
 
 
 def _contrast(thumbnails: Tensor, band: _Band) -> Tensor:
-    logs = _resized(thumbnails, band.side).log()
+    logs = _resized(thumbnails, band.side).add(band.dark).log_()
     detail = _blurred(logs, band.keeps) - _blurred(logs, band.drops)
     local = _blurred(detail.square(), band.evens).sqrt_()
     overall = local.mean((1, 2), keepdim=True)

@@ -16,7 +16,7 @@ from .likeness import Likeness, coverage, unit
 from .neighbours import neighbours
 
 _NEIGHBOURS, _CANDIDATES, _LOOK_ALIKES = 20, 6, 3  # the first are candidates, and the last stand for look-alikes
-_TWIN = 0.65  # of the distance to the look-alikes
+_TWIN = 0.8  # of the distance to the look-alikes
 _BURST = 0.2  # of the distance to a typical picture, for copies so many that they are each other's look-alikes
 _TYPICAL_SAMPLE = 31
 _WORTH_ALIGNING = 0.92  # of the coarse distance to the last neighbour
