@@ -13,7 +13,7 @@ from . import devices
 from .errors import InputError, is_out_of_memory
 from .progress import say
 from .run.folder import METRICS, Run
-from .settings import Settings
+from .settings import Settings, spell_out_options
 from .tasks.classifier import Classifier
 
 if TYPE_CHECKING:
@@ -98,3 +98,6 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
                 f" or an --image-size below {max(config.preprocessing.shape[:2])}; {run} keeps its last checkpoint"
             ) from None
     return classifier(run, config, task.model, torch.device("cpu"))
+
+
+spell_out_options(train, lambda option: option.type)

@@ -1,7 +1,10 @@
 """The options of training, each once. They are the command's flags and `train`'s keywords."""
 
+import json
 import re
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import Field, dataclass, field, fields
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -92,7 +95,9 @@ class Settings(Checked):
         tidy: dict[str, Any] = {
             "time": parse_time,
             "init": lambda run: str(Path(run).expanduser().resolve()),
-            "architecture": lambda changes: changes or None,
+            "architecture": lambda changes: json.loads(
+                json.dumps(changes or None, default=lambda value: value.tolist())
+            ),
             "pretrained": lambda wanted: True if wanted else None,
         }
         given = {name: value for name, value in options.items() if value is not None}
@@ -102,3 +107,12 @@ class Settings(Checked):
         values = {option.name: getattr(self, option.name) for option in fields(self) if option.metadata["kept"]}
         values["groups"] = self.groups if isinstance(self.groups, str) else None  # the split keeps values
         return {name: value for name, value in values.items() if value is not None}
+
+
+def spell_out_options(function: Any, annotation: Callable[[Field[Any]], Any]) -> None:
+    """Puts the fields of `Settings` in the place of a function's `**options`, for `help` and for Typer."""
+    *others, _ = signature(function).parameters.values()
+    options = (
+        Parameter(f.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation(f)) for f in fields(Settings)
+    )
+    function.__signature__ = signature(function).replace(parameters=[*others, *options])

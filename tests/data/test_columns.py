@@ -87,6 +87,22 @@ def test_values_from_python_follow_the_rows_of_a_table(tmp_path):
     assert open_source((X, Y), np.r_[[np.nan] * 6, [2.0] * 6]).parts["train"].groups == [""] * 6 + ["2"] * 6
 
 
+@pytest.mark.parametrize(
+    ("folders", "parts"),
+    [(("training_set", "test_set"), ["test", "train"]), (("train", "eval"), ["train", "validation"]),
+     (("train", "test", "eval", "train_images"), ["test", "train"])],
+)  # fmt: skip
+def test_rarer_names_of_split_folders(tmp_path, folders, parts):
+    for folder in folders:
+        save(tmp_path / folder / "cat/a.png", picture(0, 0))
+    assert sorted(open_source(tmp_path).parts) == parts
+
+
+def test_a_label_column_called_group_is_not_the_groups(tmp_path):
+    (tmp_path / "a.csv").write_text("scan,group\na.png,control\nb.png,treated\n")
+    assert open_source(tmp_path / "a.csv").parts["train"].groups == []
+
+
 def test_split_folders_inside_the_classes(tmp_path):
     for folder in ("cat/Train", "cat/test/night", "dog/training_set", "dog/test", "train_station"):
         save(tmp_path / folder / "a.png", picture(0, 0))

@@ -124,7 +124,7 @@ def test_a_sorted_split_file_changes_nothing():
     classifier = train(photos("data", range(40)), "run", epochs=3)
     header, *rows = csv.reader(Path("run/split.csv").read_text().splitlines())
     with Path("run/split.csv").open("w", newline="", encoding="utf-8-sig") as file:
-        csv.writer(file).writerows(row[::-1] for row in [header, *sorted(rows, key=lambda row: row[3])])
+        csv.writer(file, delimiter=";").writerows(row[::-1] for row in [header, *sorted(rows, key=lambda row: row[3])])
     assert classifier.evaluate("data")["per_class"] == classifier.metrics["per_class"]
     assert mt.train("data", "run", resume=True).metrics["per_class"] == classifier.metrics["per_class"]
 

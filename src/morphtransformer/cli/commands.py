@@ -4,7 +4,6 @@ import json
 import os
 import sys
 from dataclasses import Field, fields
-from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,7 +12,7 @@ from typer import Argument, Option
 
 from ..errors import InputError
 from ..files import output_file
-from ..settings import Settings, flag
+from ..settings import Settings, flag, spell_out_options
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that train made.")]
 Data = Annotated[
@@ -80,10 +79,7 @@ def train(
             print(advice)
 
 
-train.__signature__ = Signature(  # type: ignore[attr-defined]
-    [*signature(train).parameters.values()][:2]
-    + [Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind) for name, kind in _OPTIONS.items()]
-)
+spell_out_options(train, _typed)
 
 
 def evaluate(

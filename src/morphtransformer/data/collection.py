@@ -1,7 +1,7 @@
 """What every source turns into: images that are not read yet, and their labels."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,16 +10,28 @@ import numpy as np
 from .decode import ImageLike
 
 SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training", "trn"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "dev", "eval", "publictest"), "validation"),
-    **dict.fromkeys(("test", "testing", "tst", "holdout", "heldout", "privatetest"), "test"),
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_RARER_NAMES = {
+    "trn": "train",
+    **dict.fromkeys(("validate", "eval", "evaluation", "publictest"), "validation"),
+    **dict.fromkeys(("tst", "holdout", "heldout", "privatetest"), "test"),
 }
 
 
 def split_named(name: str) -> str | None:
     """The split that a name such as `Valid` or `training_set` stands for."""
-    word = re.sub(r"[\W_]", "", name).lower()
-    return SPLIT_NAMES.get(re.sub(r"(dataset|set|data|split|images)$", "", word))
+    word = re.sub(r"(dataset|set|data|split|images)$", "", re.sub(r"[\W_]", "", name).lower())
+    return SPLIT_NAMES.get(word) or _RARER_NAMES.get(word)
+
+
+def splits_named(names: Iterable[str]) -> dict[str, str]:
+    """For files and folders. Beside two splits with the usual names, one with a rarer name is something else."""
+    found = {name: split for name in names if (split := split_named(name))}
+    usual = {name: split for name, split in found.items() if name.lower() in SPLIT_NAMES}
+    return usual if len(set(usual.values())) > 1 else found
 
 
 class Labelled(NamedTuple):

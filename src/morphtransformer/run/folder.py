@@ -149,7 +149,9 @@ class Run:
 
     def _rows(self, name: str) -> Iterator[dict[str, str]]:
         with (self.path / name).open(newline="", encoding="utf-8-sig") as file:
-            yield from csv.DictReader(file)
+            delimiter = ";" if ";" in file.readline() else ","  # as a spreadsheet in much of Europe saves it again
+            file.seek(0)
+            yield from (row for row in csv.DictReader(file, delimiter=delimiter) if any(row.values()))
 
     def sides(self) -> Sides:
         split = self.config.split

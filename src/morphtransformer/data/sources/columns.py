@@ -129,7 +129,8 @@ def read_columns(
         images.groups = given_groups(groups, images)
     elif groups != NO_GROUPS:
         headers = _GROUP_HEADERS if groups is None else (plain(groups),)
-        named = [groups] if groups and groups in columns else [header for header in columns if plain(header) in headers]
+        alike = [header for header in (others if groups is None else columns) if plain(header) in headers]
+        named = [groups] if groups and groups in columns else alike
         if groups is not None and not named and not wanted.optional:
             having = f"its columns are {listed(columns, 40)}" if columns else "give a table of paths, labels and groups"
             raise InputError(f"the data has no column {groups!r} for --groups; {having}")

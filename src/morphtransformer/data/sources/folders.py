@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...errors import InputError, listed
 from ...progress import say
-from ..collection import Collection, Source, split_named
+from ..collection import Collection, Source, split_named, splits_named
 from ..decode import IMAGE_SIGNATURE
 from ..labels import class_name
 
@@ -67,10 +67,6 @@ def _class_folders(root: str | Path) -> Collection:
     return found
 
 
-def _split_of(folder: str) -> str:
-    return split_named(os.path.basename(folder)) or ""
-
-
 def _split_inside_classes(images: Collection, root: Path) -> Source:
     """For `cat/train` beside `cat/test`, at any depth."""
     by_folder = {
@@ -88,9 +84,10 @@ def _split_inside_classes(images: Collection, root: Path) -> Source:
 def _split_folders(root: Path) -> dict[str, str]:
     """Empty if the folders are classes. A class may be called "train", too."""
     folders = _image_folders(root)
-    named = [folder for folder in folders if _split_of(folder)]
+    by_name = splits_named(map(os.path.basename, folders))
+    named = [folder for folder in folders if os.path.basename(folder) in by_name]
     labelled = [folder for folder in named if _image_folders(folder)]
-    splits = {_split_of(folder): folder for folder in labelled}
+    splits = {by_name[os.path.basename(folder)]: folder for folder in labelled}
     others = [folder for folder in folders if folder not in named]
     if len(named) > 1 and not labelled and not others:
         raise InputError(f"the splits in {root} have no class folders; add them, or give a table of paths and labels")

@@ -11,7 +11,7 @@ import numpy as np
 from ...errors import InputError, listed
 from ...progress import say
 from ..cache import scratch_file
-from ..collection import SPLIT_NAMES, Collection, Source
+from ..collection import Collection, Source, splits_named
 from ..labels import class_name
 from .columns import Wanted, as_text, read_columns
 
@@ -72,10 +72,9 @@ def _rows(shard: Path) -> Iterator[tuple[bytes, str | None, dict[str, str]]]:
 
 def _splits_of(root: Path, shards: list[Path]) -> dict[Path, str]:
     """By the words in their paths, as in `data/test-00000-of-00001.parquet`."""
-    splits = {}
-    for shard in sorted(shards):
-        words = re.split(r"[^a-z]+", str(shard.relative_to(root)).lower())
-        splits[shard] = next((SPLIT_NAMES[word] for word in reversed(words) if word in SPLIT_NAMES), "")
+    words = {shard: re.split(r"[^a-z]+", str(shard.relative_to(root)).lower()) for shard in sorted(shards)}
+    by_word = splits_named(word for some in words.values() for word in some)
+    splits = {shard: next((by_word[w] for w in reversed(some) if w in by_word), "") for shard, some in words.items()}
     if not any(splits.values()):
         return dict.fromkeys(splits, "train")
     if unnamed := [shard.name for shard, split in splits.items() if not split]:

@@ -4,7 +4,7 @@ No fixed distance tells a twin: two tiles of one kind are closer than two crops 
 linked if it is far closer than either picture is to its look-alikes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -64,15 +64,28 @@ def _survey(likeness: Likeness, chosen: np.ndarray) -> _Survey:
 
 
 def components(count: int, pairs: np.ndarray) -> np.ndarray:
-    return connected_components(coo_array((np.ones(pairs.shape[1], bool), pairs), (count, count)), directed=False)[1]
+    return connected_components(
+        coo_array((np.ones(pairs.shape[1], bool), pairs.astype(np.int32)), (count, count)), directed=False
+    )[1]
+
+
+def _unjoined_pairs(survey: _Survey, joined: np.ndarray) -> Iterator[np.ndarray]:
+    """Batches of the candidates that are in different groups so far, each pair once, the most promising first."""
+    pictures = np.arange(len(joined), dtype=np.int32)[:, None]
+    is_open = survey.promise < _WORTH_ALIGNING
+    for place, others in enumerate(survey.candidates.T):
+        is_mutual = ((survey.candidates[others] == pictures) & (survey.promise[others] < _WORTH_ALIGNING)).any(1)
+        is_open[:, place] &= (joined[others] != joined) & ~(is_mutual & (others < pictures[:, 0]))
+    waiting = np.flatnonzero(is_open).astype(np.int32)
+    waiting = waiting[np.argsort(survey.promise[is_open], kind="stable")]
+    for start in range(0, len(waiting), _BATCH):
+        batch = waiting[start : start + _BATCH]
+        yield np.stack([batch // _CANDIDATES, survey.candidates.flat[batch]])
 
 
 def find_links(likeness: Likeness, chosen: np.ndarray, targets: np.ndarray) -> tuple[Links, np.ndarray]:
     """The links among the `chosen` pictures, and each picture's coarse distance to its look-alikes."""
     survey, count = _survey(likeness, np.sort(chosen)), len(targets)
-
-    def pairs_where(mask: np.ndarray) -> np.ndarray:
-        return np.stack([np.nonzero(mask)[0], survey.candidates[mask]])
 
     def linked(pairs: np.ndarray, distances: np.ndarray) -> Links:
         twin, burst = survey.limits[pairs].min(0).T
@@ -80,15 +93,9 @@ def find_links(likeness: Likeness, chosen: np.ndarray, targets: np.ndarray) -> t
         return Links(pairs, slack).where((slack < 1) & (pairs[0] != pairs[1]))
 
     close = survey.distances < survey.limits.max(1, keepdims=True)
-    found = [linked(pairs_where(close), survey.distances[close])]
-
+    found = [linked(np.stack([np.nonzero(close)[0], survey.candidates[close]]), survey.distances[close])]
     # Lining up is the costly part, so it starts with the likeliest pairs, and stops when they no longer pay.
-    joined = components(count, found[0].pairs)
-    open_ = (survey.promise < _WORTH_ALIGNING) & (joined[survey.candidates] != joined[:, None])
-    waiting = np.sort(pairs_where(open_)[:, np.argsort(survey.promise[open_], kind="stable")], axis=0)
-    waiting = waiting[:, np.sort(np.unique(waiting[0] * count + waiting[1], return_index=True)[1])]
-    for start in range(0, waiting.shape[1], _BATCH):
-        pairs = waiting[:, start : start + _BATCH]
+    for pairs in _unjoined_pairs(survey, components(count, found[0].pairs)):
         found.append(linked(pairs, aligned_distances(likeness, pairs)))
         lately = sum(len(links.slack) for links in found[-_PATIENCE:])
         if len(found) > _PATIENCE and lately < _LEAST_YIELD * _PATIENCE * _BATCH:

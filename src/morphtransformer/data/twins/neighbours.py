@@ -1,7 +1,7 @@
 """Nearest neighbours by cosine, in time that grows about linearly and memory that hardly grows."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ Vectors = Callable[[np.ndarray], Tensor]  # gives the rows of length 1 that have
 _EXACT = 4096  # up to this many are all compared with each other
 _CELL, _MOST_CELLS, _PROBES = 192, 4096, 8
 _MOST_GUESTS = 16_384  # a cell has more only if its vectors are all but equal
-_BLOCK = 512
+_BLOCK = 256
 
 
 def _blocks(numbers: np.ndarray, size: int = _BLOCK) -> list[np.ndarray]:
@@ -29,12 +29,16 @@ def _centres(vectors: Vectors, among: np.ndarray) -> Tensor:
     return torch.nn.functional.normalize(sums)
 
 
-def _cells(vectors: Vectors, numbers: np.ndarray, centres: Tensor, each: int) -> list[np.ndarray]:
-    """For each centre, the numbers that have it among their `each` nearest."""
-    nearest = [(vectors(part) @ centres.T).topk(each).indices.numpy().astype(np.int16) for part in _blocks(numbers)]
-    cells = np.concatenate(nearest).ravel()
-    order = np.argsort(cells, kind="stable")
-    return np.split(numbers[order // each], np.cumsum(np.bincount(cells, minlength=len(centres)))[:-1])
+def _cells(vectors: Vectors, numbers: np.ndarray, centres: Tensor, each: int) -> Iterator[np.ndarray]:
+    """For each centre, the numbers that have it among their `each` nearest, in order."""
+    nearest = np.empty((len(numbers), each), np.int16)
+    for start in range(0, len(numbers), _BLOCK):
+        nearest[start : start + _BLOCK] = (vectors(numbers[start : start + _BLOCK]) @ centres.T).topk(each).indices
+    by_rank = []
+    for cells in nearest.T:
+        ends = np.cumsum(np.bincount(cells, minlength=len(centres)))
+        by_rank.append(np.split(numbers[np.argsort(cells, kind="stable")].astype(np.int32), ends[:-1]))
+    return (np.sort(np.concatenate(cell)) for cell in zip(*by_rank, strict=True))
 
 
 def neighbours(
@@ -43,10 +47,10 @@ def neighbours(
     """Yields some of `asking`, their up to `count` nearest others of `among` in order, and the cosine distances."""
     if not len(asking):
         return
-    cells = [(asking, among)]
+    cells: Iterable[tuple[np.ndarray, np.ndarray]] = [(asking, among)]
     if len(among) > _EXACT:
         centres = _centres(vectors, among)
-        cells = list(zip(_cells(vectors, asking, centres, 1), _cells(vectors, among, centres, _PROBES), strict=True))
+        cells = zip(_cells(vectors, asking, centres, 1), _cells(vectors, among, centres, _PROBES), strict=True)
     for members, guests in cells:
         if not (len(members) and len(guests)):
             continue

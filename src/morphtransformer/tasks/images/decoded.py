@@ -62,24 +62,31 @@ def store_all(
 class Decoded:
     parts: Sequence[Collection]
     images: Examples
+    typical: Preprocessing | None = None  # the first part's survey, if it has been made
 
     @classmethod
     def for_run(cls, parts: Sequence[Collection], config: RunConfig) -> "Decoded":
         stores, preprocessing = store_all(parts, config.preprocessing)
         return cls(parts, Examples.of(stores, config.classes, preprocessing))
 
+    @property
+    def _are_arrays(self) -> bool:
+        return all(isinstance(part.images, np.ndarray) for part in self.parts)
+
     def _at(self, preprocessing: Preprocessing) -> Examples:
         own = self.images.preprocessing
         if (preprocessing.shape, preprocessing.dtype) == (own.shape, own.dtype):
             return self.images
+        if self._are_arrays:  # which are conformed as they are taken
+            return replace(self.images, preprocessing=preprocessing)
         return replace(self.images, stores=tuple(store_all(self.parts, preprocessing)[0]), preprocessing=preprocessing)
 
     @functools.cached_property
     def likeness(self) -> Likeness:
         """A small `--image-size` must not hide twins, nor a large one lend detail to tiny pictures."""
-        own, typical = self.images.preprocessing, survey(self.parts[0])
+        own, typical = self.images.preprocessing, self.typical or survey(self.parts[0])
         is_shrunk = min(own.height, own.width) < min(SIDE, typical.height, typical.width)
-        images = self._at(replace(own, height=SIDE, width=SIDE)) if is_shrunk else self.images
+        images = self._at(replace(own, height=SIDE, width=SIDE)) if is_shrunk or self._are_arrays else self.images
         return likeness_of(images, math.sqrt(typical.height * typical.width))
 
     @functools.cached_property

@@ -23,7 +23,7 @@ from .decoded import Decoded, store_all, survey
 from .memory import Recognised, memory_of, recognise, remember
 
 _MEASURED_VALUES = 1 << 22
-_SAME_PICTURE = 0.1  # a link's slack
+_SAME_PICTURE = 0.25  # a link's slack
 _NAMED_CONFLICTS = 5
 
 
@@ -55,13 +55,14 @@ def _decode(source: Source, names: list[str], trained: int, settings: Settings, 
     parts = [source.parts[name] for name in names]
     if parts[0].labels:  # refuses a single class before the slow part
         training_classes(itertools.chain.from_iterable(part.labels for part in parts[:trained]))
-    wanted = survey(parts[0]).widened(expected.get("channels", 0), False)
+    typical = survey(parts[0])
+    wanted = typical.widened(expected.get("channels", 0), False)
     if settings.image_size or expected:
         height, width = (settings.image_size or expected[side] for side in ("height", "width"))
         wanted = replace(wanted, height=height, width=width)
     stores, preprocessing = store_all(parts, wanted, lossless=True)
     labels = itertools.chain.from_iterable(stored.labels for stored in stores[:trained])
-    return Decoded(parts, Examples.of(stores, training_classes(labels, source.class_order), preprocessing))
+    return Decoded(parts, Examples.of(stores, training_classes(labels, source.class_order), preprocessing), typical)
 
 
 def _describe(images: Examples, grouping: Grouping, given: list[str]) -> None:
@@ -78,11 +79,12 @@ def _describe(images: Examples, grouping: Grouping, given: list[str]) -> None:
         say("Most classes are one picture over and over, so twins cannot be kept out of the held-out images.")
     one, other = np.unique(np.sort(grouping.links.pairs[:, grouping.links.slack < _SAME_PICTURE], axis=0), axis=1)
     conflicts = np.flatnonzero(images.targets[one] != images.targets[other])
+    conflicts = conflicts[np.unique(grouping.groups[one[conflicts]], return_index=True)[1]]
     for pair in conflicts[:_NAMED_CONFLICTS]:
         named = (f"{images.name(i)} ({images.classes[images.targets[i]]})" for i in (one[pair], other[pair]))
-        say(f"The same picture has two labels: {' and '.join(named)}.")
+        say(f"The same picture, or nearly, has two labels: {' and '.join(named)}.")
     if len(conflicts) > _NAMED_CONFLICTS:
-        say(f"So have {len(conflicts) - _NAMED_CONFLICTS:,} more pairs; {SPLIT} lists each image's group.")
+        say(f"So have {len(conflicts) - _NAMED_CONFLICTS:,} more; {SPLIT} lists each image's group.")
 
 
 def _recognised(earlier: Run | None, decoded: Decoded) -> Recognised:
@@ -114,6 +116,8 @@ def training_data(data: Any, settings: Settings, expected: dict[str, Any]) -> tu
     if fraction and (untested := np.setdiff1d(train.targets, held_out.targets)).size:
         why = "is all one group" + (", or was all learnt before" if earlier else "")
         say(f"Trained on but untested: {listed([images.classes[number] for number in untested])}. Each {why}.")
+        if not len(held_out) and not earlier:
+            say(f"To split by single images, add --groups {NO_GROUPS}.")
 
     preprocessing = _standardised(train, settings, expected)
     train, held_out = (replace(examples, preprocessing=preprocessing) for examples in (train, held_out))
