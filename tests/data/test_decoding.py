@@ -37,8 +37,13 @@ def test_exif_orientation(tmp_path, orientation, suffix):
         np.testing.assert_array_equal(decode(opened).pixels, expected)
 
 
+def tiff_encode(pixels):
+    tifffile.imwrite(file := io.BytesIO(), pixels)
+    return file.getvalue()
+
+
 @pytest.mark.parametrize("channels", [1, 3])
-@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.tiff_encode])
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, tiff_encode])
 def test_sixteen_bits_keep_their_precision(channels, encode):
     pixels = np.ascontiguousarray(DEEP[..., :channels])
     found = read(bytes(encode(pixels.squeeze())), channels, "float32")

@@ -39,7 +39,8 @@ def side(classifier, part):
 
 
 def test_twins_stay_on_one_side_and_memorising_is_called_that():
-    classifier = train(photos(photos("data", range(40)), range(40), "jpg", retaken), "run", epochs=25, batch_size=16)
+    data = photos(photos("data", range(40)), range(40), "jpg", retaken)
+    classifier = train(data, "run", epochs=20, architecture={"widths": (16, 32, 64)})
     assert not side(classifier, "train") & side(classifier, "held-out")
     metrics, again = classifier.metrics, classifier.evaluate("data")
     assert (metrics["count"], metrics["groups"], metrics["twins"]) == (16, 8, 0)
