@@ -299,6 +299,16 @@ def test_a_timm_model_goes_through_the_same_trainer(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("size", "precision"), [(8, torch.float32), (32, torch.bfloat16)])
+def test_maps_narrower_than_a_stride_train_in_float32(tmp_path, monkeypatch, size, precision):
+    chosen = []
+    monkeypatch.setattr(fit, "has_fast_bfloat16", lambda _: True)
+    monkeypatch.setattr(fit, "build_optimisers", lambda *arguments: chosen.append(arguments[2]) or 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(arrays(), tmp_path, model="test_resnet", architecture=None, image_size=size)
+    assert chosen == [precision]
+
+
 def test_a_backbone_is_frozen_starts_from_its_probe_and_loads_offline(tmp_path, monkeypatch):
     import timm
 

@@ -1,8 +1,10 @@
 """Setting the loop up for a run, new or resumed."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import asdict
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -11,12 +13,14 @@ from ..models import parameter_count
 from ..progress import say
 from ..run.config import RunConfig
 from ..run.folder import Run
+from ..run.recipe import Recipe
 from .checkpoint import Checkpoint, state_of
 from .loop import Lesson, Loop
 from .optimisers import build_optimisers
 from .ranks import Ranks
 from .schedule import Position, Schedule
 
+_WIDEST_STRIDE = 64  # of a whole network
 _COMPILE_FROM_STEPS, _COMPILE_FROM_SECONDS = 10_000, 600  # compiling takes about a minute
 
 
@@ -31,12 +35,34 @@ def announce(config: RunConfig, model: nn.Module, ranks: Ranks) -> None:
     say(f"Training {config.title} ({parameter_count(model):,} parameters) for {budget} on {where}.")
 
 
+@torch.no_grad()
+def _strides_past_its_input(lesson: Lesson) -> bool:
+    """In bfloat16 on a CPU, torch gives wrong gradients for a convolution whose stride is wider than its input."""
+    inputs, found = lesson.train.augmented(np.zeros(1, int), 0, 0.0).inputs, []
+    strided = [layer for layer in lesson.learner.modules() if isinstance(layer, nn.Conv2d) and layer.stride[1] > 1]
+    if strided and inputs.shape[-1] <= _WIDEST_STRIDE:
+        with ExitStack() as hooks:
+            for layer in strided:
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda c, x: found.append(x[0].shape[3] < c.stride[1]))
+                )
+            lesson.learner.eval()(inputs)
+    return any(found)
+
+
+def _precision(recipe: Recipe, lesson: Lesson, device: torch.device) -> torch.dtype:
+    is_fast = recipe.mixed_precision and has_fast_bfloat16(device)
+    return (
+        torch.bfloat16 if is_fast and not (device.type == "cpu" and _strides_past_its_input(lesson)) else torch.float32
+    )
+
+
 def fit(
     run: Run, config: RunConfig, lesson: Lesson, start: Checkpoint | Callable[[], None], ranks: Ranks, began: float
 ) -> Position:
     """`start` is the checkpoint to go on from, or else what writes a new run's other files."""
     recipe = config.recipe
-    precision = torch.bfloat16 if recipe.mixed_precision and has_fast_bfloat16(ranks.device) else torch.float32
+    precision = _precision(recipe, lesson, ranks.device)
     optimisers = build_optimisers(lesson.learner, recipe, precision)
     position = start.restore(optimisers) if isinstance(start, Checkpoint) else Position()
 
