@@ -4,6 +4,7 @@
     python benchmarks/small_data.py scene CUBE MAP [--split random]
 
 A folder is also given to the usual tool, logistic regression on frozen ResNet-18 features, on the same splits.
+The seconds are CPU seconds.
 """
 
 import argparse
@@ -52,9 +53,9 @@ def frozen_baseline(run: Path) -> float:
 
 def measure(data: Path, setting: str, seed: int, settings: dict) -> None:
     with tempfile.TemporaryDirectory() as run:
-        start = time.perf_counter()
+        start = time.process_time()
         classifier = mt.train(data, run, seed=seed, device="cpu", **settings)
-        row = {"data": data.stem, "setting": setting, "seed": seed, "seconds": time.perf_counter() - start}
+        row = {"data": data.stem, "setting": setting, "seed": seed, "seconds": time.process_time() - start}
         row |= {"train_count": classifier.config.split.train_count}
         row |= {
             key: classifier.metrics.get(key) for key in ("count", "accuracy", "average_accuracy", "kappa", "overlap")

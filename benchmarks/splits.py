@@ -110,7 +110,7 @@ def cost(_: str, work: Path) -> None:
         decoding = time.perf_counter() - start
         decoded = Decoded([part], Examples.of(stores, tuple(set(part.labels)), preprocessing))
         search, before, start = (
-            threading.Thread(target=decoded.grouping, args=[True]),
+            threading.Thread(target=decoded.grouping, args=[None]),
             private_mb(),
             time.perf_counter(),
         )

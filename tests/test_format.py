@@ -88,16 +88,20 @@ def test_a_run_that_was_cut_off_ends_where_it_would_have(saved, monkeypatch):
 
 def test_init_from_format_1_holds_out_nothing_that_it_learnt(saved, tmp_path):
     run = saved("images")
-    second = mt.train(SAVED / "images.npz", tmp_path / "second", init=run, epochs=1, seed=3, image_size=16)
-    rows = [csv.DictReader((each / "split.csv").read_text().splitlines()) for each in (run, second.run)]
+    others = IMAGES["images"][:9, ::-1], IMAGES["labels"][:9]
+    mt.train(others, tmp_path / "between", init=run, epochs=1, image_size=16)
+    shutil.rmtree(run)
+    last = mt.train(SAVED / "images.npz", tmp_path / "last", init=tmp_path / "between", epochs=1, seed=3)
+    rows = [csv.DictReader((each / "split.csv").read_text().splitlines()) for each in (SAVED / "images", last.run)]
     before, after = ({row["path"].rpartition("[")[2] for row in each if row["part"] == "held-out"} for each in rows)
-    assert before == after and len(after) == 9
+    assert after and after <= before
 
 
 def test_a_split_that_format_1_did_not_read_is_no_bar_to_resuming(saved, tmp_path):
     np.savez(tmp_path / "stated.npz", **IMAGES, is_valid=np.arange(45) % 4 == 0)
-    metrics = mt.train(tmp_path / "stated.npz", saved("images"), resume=True).metrics
-    assert (metrics["accuracy"], metrics["count"]) == (ANSWERS["images"]["accuracy"], 9)
+    classifier = mt.train(tmp_path / "stated.npz", saved("images"), resume=True)
+    for metrics in (classifier.metrics, classifier.evaluate(tmp_path / "stated.npz")):
+        assert (metrics["accuracy"], metrics["count"]) == (ANSWERS["images"]["accuracy"], 9)
 
 
 def test_format_1_knows_files_by_their_paths_where_the_cpu_gave_other_digests(saved, tmp_path):
@@ -144,6 +148,8 @@ def test_no_file_stays_mapped_once_it_is_read(saved):
         ("images", "classes", ["a", "a", "b"], "classes must differ"),
         ("images", "classes", "abc", "classes must be"),
         ("images", "recipe.batch_size", 0, "recipe.batch_size must be"),
+        ("images", "settings.groups", [1], "settings.groups must be"),
+        ("images", "recipe.seconds", 5, "recipe: one of epochs and seconds"),
         ("images", "settings.holdout", "half", "settings.holdout must be"),
         ("images", "split", None, "split.* is missing"),
         ("images", "format_version", "1", "format_version must be"),

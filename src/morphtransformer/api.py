@@ -53,11 +53,11 @@ def _resumed(data: Any, run: Run, settings: Settings, ranks: "Ranks") -> tuple["
     from .training.checkpoint import Checkpoint
 
     # Only the first rank need see the folder.
-    run.config, sides, checkpoint = ranks.on_first(lambda: (run.config, run.sides(), Checkpoint.of(run)))
+    run.config, listing, checkpoint = ranks.on_first(lambda: (run.config, run.listing, Checkpoint.of(run)))
     if conflict := run.config.conflict(settings):
         raise InputError(f"{run} was started {conflict}; resume with its settings, or choose another --out")
     kind = _of_task(run.config.task, "Task")
-    return kind.resume(data, settings, run.config, sides, run.model(checkpoint.weights)), checkpoint
+    return kind.resume(data, settings, run.config, listing, run.model(checkpoint.weights)), checkpoint
 
 
 def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
@@ -78,7 +78,7 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
         start: Any
         if is_new:
             task = _planned(data, run, settings)
-            start = functools.partial(run.begin, task.config, task.data.train, task.data.held_out, task.arrays)
+            start = functools.partial(run.begin, task.config, task.data, task.arrays)
             if len(set(ranks.gathered(task.config.split))) > 1:
                 raise InputError("the machines see different data; give each the same files")
         ranks.on_first(lambda: stack.enter_context(run.claimed(is_new)))

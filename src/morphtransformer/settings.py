@@ -105,7 +105,8 @@ class Settings(Checked):
 
     def kept(self) -> dict[str, Any]:
         values = {option.name: getattr(self, option.name) for option in fields(self) if option.metadata["kept"]}
-        values["groups"] = self.groups if isinstance(self.groups, str) else None  # the split keeps values
+        if not isinstance(self.groups, str | None):
+            values["groups"] = "from Python"  # the split keeps the values
         return {name: value for name, value in values.items() if value is not None}
 
 

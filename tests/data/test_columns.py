@@ -9,6 +9,7 @@ from samples import arrays, picture, save
 
 from morphtransformer import InputError
 from morphtransformer.data.sources import open_source
+from morphtransformer.data.sources.columns import Wanted
 
 X, Y = arrays(6)
 
@@ -27,7 +28,7 @@ def source(request, tmp_path):
         else:
             images = [bytes(imagecodecs.png_encode(image)) for image in X]
             parquet.write_table(pyarrow.table({"image": images, "label": Y, **columns}), path)
-        return open_source(path, groups).parts
+        return open_source(path, Wanted(groups)).parts
 
     return write
 
@@ -48,6 +49,10 @@ def by_thirds(first, second, third):
         ({"is_training_image": by_thirds(1, 1, 0)}, (10, 0, 2)),
         ({"isVal": by_thirds("no", "yes", "no"), "test": by_thirds(0.0, 0.0, 1.0)}, (7, 3, 2)),
         ({"phase": by_thirds("solid", "liquid", "gas"), "partition": [0, 1, 2] * 4}, (12, 0, 0)),
+        ({"phase": by_thirds("", "", "test")}, (10, 0, 2)),
+        ({"Usage": by_thirds("trainval", "Public", "Private")}, (7, 3, 2)),
+        ({"invalid": by_thirds(0, 0, 1), "train": by_thirds(0, 0, 1)}, (12, 0, 0)),
+        ({"licence": by_thirds("public", "private", ""), "check": by_thirds("valid", "", "")}, (12, 0, 0)),
         ({"valid": by_thirds(True, True, False)}, (12, 0, 0)),
     ],
 )
@@ -63,6 +68,7 @@ def test_a_stated_split_however_it_is_spelt(source, columns, sizes):
     [
         ({"phase": by_thirds("train", "test", "ignored")}, "has the split 'ignored' in 'phase'"),
         ({"is_valid": by_thirds("0", "1", "maybe")}, "has 'maybe' in 'is_valid'"),
+        ({"is_valid": by_thirds(1, 1, 0)}, "'is_valid' is mostly true"),
         ({"is_val": by_thirds(0, 1, 1), "is_test": by_thirds(0, 0, 1)}, "must be in one split"),
         ({"a": by_thirds("train", "val", "val"), "b": by_thirds("val", "train", "val")}, "state different splits"),
         ({"groups": "patent", "patient": list(range(12))}, "no column 'patent' for --groups; its columns .*'patient'"),
@@ -82,14 +88,15 @@ def test_groups_come_from_a_named_column_and_the_others_are_listed(source, capsy
 
 def test_values_from_python_follow_the_rows_of_a_table(tmp_path):
     (tmp_path / "a.csv").write_text("path,label,split\nz.png,0,train\nb.png,1,test\na.png,1,train\n")
-    assert open_source(tmp_path / "a.csv", ["z", "b", "a"]).parts["train"].groups == ["a", "z"]
-    assert open_source(tmp_path / "a.csv", lambda path: path[-5]).parts["train"].groups == ["a", "z"]
-    assert open_source((X, Y), np.r_[[np.nan] * 6, [2.0] * 6]).parts["train"].groups == [""] * 6 + ["2"] * 6
+    assert open_source(tmp_path / "a.csv", Wanted(["z", "b", "a"])).parts["train"].groups == ["a", "z"]
+    assert open_source(tmp_path / "a.csv", Wanted(lambda path: path[-5])).parts["train"].groups == ["a", "z"]
+    assert open_source((X, Y), Wanted(np.r_[[np.nan] * 6, [2.0] * 6])).parts["train"].groups == [""] * 6 + ["2"] * 6
 
 
 @pytest.mark.parametrize(
     ("folders", "parts"),
-    [(("training_set", "test_set"), ["test", "train"]), (("train", "eval"), ["train", "validation"]),
+    [(("training_set", "test_set"), ["test", "train"]), (("seg_train", "seg_test", "seg_pred"), ["test", "train"]),
+     (("train2017", "val2017"), ["train", "validation"]), (("train", "eval"), ["train", "validation"]),
      (("train", "test", "eval", "train_images"), ["test", "train"])],
 )  # fmt: skip
 def test_rarer_names_of_split_folders(tmp_path, folders, parts):

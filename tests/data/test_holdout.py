@@ -21,7 +21,7 @@ def test_every_class_is_split_in_proportion_and_is_on_both_sides(counts, fractio
     targets, counts = np.repeat(np.arange(len(counts)), counts), np.array(counts)
     found = np.bincount(targets, held(targets, fraction=fraction, seed=seed))
     assert (found < counts).all() and (found > 0)[counts > 1].all()
-    assert (np.abs(found - fraction * counts) <= 1 + 0.07 * min(fraction, 1 - fraction) * counts).all()
+    assert (np.abs(found - fraction * counts) <= 1 + 0.09 * min(fraction, 1 - fraction) * counts).all()
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 30)), min_size=2, max_size=200), SEEDS)
@@ -38,6 +38,12 @@ def test_one_huge_group_neither_swells_the_share_nor_empties_its_class(huge):
         mask = held(targets, groups, seed=seed)
         assert (0.18 if huge < 100 else 0.11) <= mask.mean() <= 0.22
         assert np.count_nonzero(~mask[:100] & (targets[:100] == 0)) >= 25
+
+
+def test_a_rare_class_does_not_drag_a_huge_group_out():
+    groups, targets = np.r_[[0] * 450, [1] * 450, 2:102], np.arange(1000) % 2
+    targets[[0, 450]] = 2
+    assert held(targets, groups).mean() <= 0.2
 
 
 def test_patients_with_every_class_are_held_out_whole():

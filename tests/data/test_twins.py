@@ -45,6 +45,12 @@ def test_the_frames_of_a_video_are_one_group_whether_it_pans_or_stands():
     assert_same_groups(found, np.r_[[0] * 60, [1] * 60, 2:162])
 
 
+def test_very_many_exposures_of_each_picture():
+    originals = [photo(seed) for seed in range(12)]
+    images = [retaken(originals[i // 50], i) for i in range(600)]
+    assert_same_groups(groups_of(images, np.arange(600) // 50 % 2), np.arange(600) // 50)
+
+
 def test_a_fixed_camera_does_not_make_every_image_a_twin():
     assert len(set(groups_of([grainy(photo(0), seed) for seed in range(120)]))) == 120
 
@@ -70,7 +76,7 @@ def test_the_same_picture_under_two_labels_is_named(tmp_path, capsys):
 
 @pytest.mark.parametrize(("exact", "recall"), [(4096, 1), (100, 0.99)])
 def test_neighbours_match_brute_force(monkeypatch, exact, recall):
-    monkeypatch.setattr(neighbours, "_EXACT", exact)
+    monkeypatch.setattr(neighbours, "EXACT", exact)
     monkeypatch.setattr(neighbours, "_CELL", 20)
     vectors = torch.nn.functional.normalize(torch.randn(1000, 50).repeat(2, 1) + 0.3 * torch.randn(2000, 50))
     distances, numbers, nearest = cdist(vectors, vectors, "cosine") + 9 * np.eye(2000), np.arange(2000), np.zeros(2000)

@@ -73,6 +73,29 @@ def test_a_named_column_groups_training_and_later_scoring():
     assert mt.train("a.csv", "run", resume=True).metrics == classifier.metrics
 
 
+def test_copies_across_large_groups_are_not_held_out():
+    seeds, sites = np.r_[0:100, 0:100:20, 1:100:20], np.r_[np.arange(100) // 20, [1, 2, 3, 4, 0] * 2]
+    data = [photo(seed) for seed in seeds], seeds % 2
+    classifier = train(data, "run", groups=sites)
+    assert (classifier.metrics["count"], classifier.metrics["twins"]) == (18, 0)
+    assert classifier.evaluate(data)["count"] == mt.train(data, "run", resume=True).metrics["count"] == 18
+
+
+def test_named_groups_are_remembered_by_init_and_evaluate():
+    patients = np.arange(40) // 4
+    first = train(([photo(i) for i in range(40)], np.arange(40) % 2), "first", groups=patients)
+    np.savez("later.npz", x=np.stack([photo(i) for i in range(40, 80)]), y=np.arange(40) % 2, group=patients)
+    assert first.evaluate("later.npz")["twins"] == 32
+    second = train("later.npz", "second", init="first", seed=4)
+    np.testing.assert_array_equal(*(run.folder.listing.is_held for run in (first, second)))
+
+
+def test_altered_training_images_are_never_scored_as_held_out():
+    classifier = train(photos("data", range(60)), "run")
+    photos("data", sorted(side(classifier, "train"))[:3], change=lambda image, _: image.rotate(20))
+    assert classifier.evaluate("data")["per_class"] == classifier.metrics["per_class"]
+
+
 def test_a_class_that_is_one_group_is_trained_on_and_named(capsys):
     for seed in range(6):
         save(Path(f"data/lone/{100 + seed}.png"), retaken(photo(100), seed))

@@ -27,11 +27,23 @@ def split_named(name: str) -> str | None:
     return SPLIT_NAMES.get(word) or _RARER_NAMES.get(word)
 
 
-def splits_named(names: Iterable[str]) -> dict[str, str]:
+def splits_named(names: Iterable[str], usual_only: bool = False) -> dict[str, str]:
     """For files and folders. Beside two splits with the usual names, one with a rarer name is something else."""
+    names = set(names)
+    usual = {name: SPLIT_NAMES[name.lower()] for name in names if name.lower() in SPLIT_NAMES}
+    if usual_only or len(set(usual.values())) > 1:
+        return usual
     found = {name: split for name in names if (split := split_named(name))}
-    usual = {name: split for name, split in found.items() if name.lower() in SPLIT_NAMES}
-    return usual if len(set(usual.values())) > 1 else found
+    # Names such as `seg_train` and `seg_test`, or `train2017` and `val2017`, differ in that word alone.
+    by_rest: dict[tuple[str, ...], dict[str, str]] = {}
+    for name in names:
+        words = re.split(r"([a-z]+)", name.lower())
+        for word in SPLIT_NAMES.keys() & words:
+            by_rest.setdefault(tuple(other for other in words if other != word), {})[name] = SPLIT_NAMES[word]
+    for alike in by_rest.values():
+        if "train" in alike.values() and len(set(alike.values())) > 1:
+            found |= alike
+    return found
 
 
 class Labelled(NamedTuple):

@@ -54,6 +54,11 @@ class Examples:
             return self
         return self.subset(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
 
+    @property
+    def numbers(self) -> np.ndarray:
+        """Each one's place among all the rows of the stores."""
+        return np.cumsum([0, *(len(stored.pixels) for stored in self.stores)])[self.places[:, 0]] + self.places[:, 1]
+
     def name(self, index: int) -> str:
         store, row = self.places[index]
         return self.stores[store].name(int(row))

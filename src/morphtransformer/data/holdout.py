@@ -12,7 +12,8 @@ import numpy as np
 from .examples import Examples
 
 DEFAULT_HOLDOUT = 0.2
-_TOLERANCE = 0.07  # of a class's smaller side
+_TOLERANCE = 0.09  # of a class's smaller side
+_FAVOUR = 1.5  # times the fraction: how much of what an earlier run held out stays so, whatever its classes
 _OVERSHOOT = 0.1  # of all that is to be held out: how far one group may take a class past its share
 
 
@@ -21,8 +22,8 @@ def _lots(images: Examples, numbers: np.ndarray, names: Sequence[str], seed: int
     lowest = np.full(numbers.max() + 1, 2**64 - 1, np.uint64)
     np.minimum.at(lowest, numbers, images.digests)
     keys = [str(digest) for digest in lowest.tolist()]
-    for name, number in sorted(set(zip(names, numbers.tolist(), strict=False))):
-        keys[number] = name or keys[number]
+    for name, number in sorted({pair for pair in zip(names, numbers.tolist(), strict=False) if pair[0]}):
+        keys[number] = name
     hashes = (hashlib.sha256(f"{seed} {key}".encode(errors="backslashreplace")).digest()[:8] for key in keys)
     return np.frombuffer(b"".join(hashes), "<u8") / 2**64
 
@@ -83,16 +84,22 @@ def group_holdout(
     goals = goals.round()
     least, most = (goals - margins).tolist(), (goals + margins).tolist()
     slack = max(1, _OVERSHOOT * goals.sum())
+    keeps_favoured = np.count_nonzero(favoured) <= _FAVOUR * fraction * len(images)
     for group in order:
         bounds = most if lots[group] < fraction or is_favoured[group] else least
-        if tally.cost(group, bounds) < 0 and tally.excess(group, most) <= slack and tally.can_spare(group):
+        fits = tally.cost(group, bounds) < 0 and tally.excess(group, most) <= slack
+        if (fits or (keeps_favoured and is_favoured[group])) and tally.can_spare(group):
             tally.take(group)
 
-    # A class with nothing to be tested on gives the group that strays least from the goals.
-    lacking = np.flatnonzero(np.array(tally.held)[images.targets] == 0)
-    for number in np.unique(images.targets[lacking]):
-        own = np.unique(numbers[lacking[images.targets[lacking] == number]])
-        spare = [group for group in own[np.argsort(lots[own])] if not is_barred[group] and tally.can_spare(group)]
+    # A class with nothing to be tested on gives the group that strays least from the goals, unless that one is huge.
+    lacking: dict[int, list[int]] = {}
+    for group in order if 0 in tally.held else ():
+        for number, _ in tally.members(group):
+            if not tally.held[number]:
+                lacking.setdefault(number, []).append(group)
+    largest = max(2 * slack, 2 * np.median(sizes)) if tally.is_held.any() else len(images)
+    for number, groups in sorted(lacking.items()):
+        spare = [group for group in groups if sizes[group] <= largest and tally.can_spare(group)]
         if spare and not tally.held[number]:
             tally.take(min(spare, key=lambda group: tally.cost(group, least)))
     return tally.is_held[numbers]

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from ..checks import Checked, Count, Share
 from ..errors import InputError
 from .examples import Examples
@@ -15,6 +17,7 @@ class Split(Checked):
     fraction: Share | None  # of the training part, if the split is ours
     train_count: Count
     held_out_count: Count
+    left_out_count: Count
     fingerprint: str  # of all digests and labels
     digests: Literal["original", "stored"]  # the pixels that they were taken from
 
@@ -34,9 +37,11 @@ class TrainingData:
     train: Examples
     held_out: Examples
     part: Any
+    twins: np.ndarray  # a mask of the held-out examples that have one in training
     fraction: float | None = None
     flips: bool = False
     parts: tuple[str, ...] = ("train",)
+    left_out_count: int = 0
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -44,5 +49,8 @@ class TrainingData:
 
     @property
     def split(self) -> Split:
-        counts, mark = (len(self.train), len(self.held_out)), fingerprint(self.train, self.held_out)
+        counts, mark = (
+            (len(self.train), len(self.held_out), self.left_out_count),
+            fingerprint(self.train, self.held_out),
+        )
         return Split(self.parts, self.part, self.fraction, *counts, mark, "original")

@@ -26,7 +26,7 @@ class Architecture(Checked):
     operations: Literal["both", "dilation", "erosion"] = "both"
     across_channels: bool = False  # the paper's equations 1 and 2; otherwise each channel on its own
     conv_after: bool = False  # a convolution after each dilation and erosion
-    beta: Positive | None = None
+    beta: Annotated[float, Ge(1e-20), Le(1e20)] | None = None
     element_std: Positive = 0.05
     mlp_ratio: Annotated[Positive, Le(64)] = 2.0
     separate_mlp: bool = False  # otherwise the MLP's first layer is what combines the mixer's branches

@@ -56,7 +56,8 @@ class RunConfig(ModelSpec):
             raise ValueError("scene must suit the task, and give as many bands as preprocessing.channels")
         if scene and not all(name.isdecimal() for name in self.classes):
             raise ValueError("classes must be the numbers of a scene's label map")
-        checked(Settings, self.settings, "settings.{}".format)
+        if not isinstance(checked(Settings, self.settings, "settings.{}".format).groups, str | None):
+            raise ValueError("settings.groups must be text")
 
     def as_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}

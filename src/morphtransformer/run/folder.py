@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
-from ..data.examples import Examples
+from ..data.splits import TrainingData
 from ..errors import InputError, one_line
 from ..files import PARTIAL_SUFFIX, atomic_file, write_csv, write_json
 from .config import FORMAT_VERSION, RunConfig
@@ -53,12 +53,31 @@ def reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is damaged ({reason}); restore it from a copy, or train again") from None
 
 
-class Sides(NamedTuple):
-    """The digests of a run's examples, and their groups."""
+class Listing(NamedTuple):
+    """The columns of `split.csv`, in the order of the source."""
 
-    train: np.ndarray
-    held_out: np.ndarray
-    groups: np.ndarray  # of the one and then the other
+    numbers: np.ndarray
+    paths: tuple[str, ...]
+    is_held: np.ndarray
+    digests: np.ndarray
+    groups: np.ndarray
+    has_twin: np.ndarray
+
+
+def _split_rows(data: TrainingData) -> Iterator[tuple[object, ...]]:
+    sides = ("train", data.train, np.zeros(len(data.train), bool)), ("held-out", data.held_out, data.twins)
+    for part, examples, twins in sides:
+        for i, number in enumerate(examples.numbers.tolist()):
+            label, digest = examples.classes[examples.targets[i]], f"0x{examples.digests[i]:016x}"
+            yield examples.name(i), label, part, digest, examples.groups[i], int(twins[i]), number
+
+
+def _split_row(row: dict[str, str]) -> tuple[Any, ...]:
+    """Format 1 has only the first four columns."""
+    if row["part"] not in ("train", "held-out"):
+        raise ValueError(f"a row has the part {row['part']!r}")
+    number, group, twin = (int(row.get(name, 0)) for name in ("number", "group", "twin"))
+    return number, row["path"], row["part"] == "held-out", int(row["digest"], 16), group, twin == 1
 
 
 class Run:
@@ -123,23 +142,12 @@ class Run:
             f"{path} has format_version {version}, newer than this release's {FORMAT_VERSION}; upgrade morphtransformer"
         )
 
-    def begin(self, config: RunConfig, train: Examples, held_out: Examples, arrays: Mapping[str, np.ndarray]) -> None:
+    def begin(self, config: RunConfig, data: TrainingData, arrays: Mapping[str, np.ndarray]) -> None:
         """Writes the files that never change. The config goes last, since it makes the folder a run."""
         for name, array in arrays.items():
             with atomic_file(self.path / name) as file:
                 np.save(file, array)
-        rows = (
-            (
-                examples.name(i),
-                config.classes[examples.targets[i]],
-                part,
-                f"0x{examples.digests[i]:016x}",
-                examples.groups[i],
-            )
-            for part, examples in (("train", train), ("held-out", held_out))
-            for i in range(len(examples))
-        )
-        write_csv(self.path / SPLIT, ("path", "label", "part", "digest", "group"), rows)
+        write_csv(self.path / SPLIT, ("path", "label", "part", "digest", "group", "twin", "number"), _split_rows(data))
         write_json(self.path / CONFIG, config.as_json())
         (self.path / _STARTING).unlink(missing_ok=True)
 
@@ -153,23 +161,22 @@ class Run:
             file.seek(0)
             yield from (row for row in csv.DictReader(file, delimiter=delimiter) if any(row.values()))
 
-    def sides(self) -> Sides:
+    @functools.cached_property
+    def listing(self) -> Listing:
         split = self.config.split
-        rows: dict[str, list[tuple[int, int]]] = {"train": [], "held-out": []}
         with reading(self.path / SPLIT):
-            for row in self._rows(SPLIT):
-                digest = int(row["digest"], 16)
-                rows[row["part"]].append((digest, int(row.get("group", digest))))  # format 1 grouped by the digest
-            if [*map(len, rows.values())] != [split.train_count, split.held_out_count]:
-                raise ValueError("it has lost or gained rows")
-            digests, groups = np.array(rows["train"] + rows["held-out"], np.uint64).T
-        return Sides(
-            digests[: split.train_count], digests[split.train_count :], np.unique(groups, return_inverse=True)[1]
-        )
-
-    def digests_by_path(self) -> dict[str, int]:
-        with reading(self.path / SPLIT):
-            return {row["path"]: int(row["digest"], 16) for row in self._rows(SPLIT)}
+            rows = sorted(map(_split_row, self._rows(SPLIT)))
+            numbers, paths, is_held, digests, groups, has_twin = zip(*rows, strict=True)
+            if (is_held.count(False), is_held.count(True)) != (split.train_count, split.held_out_count):
+                raise ValueError(f"its rows are not the split.train_count and split.held_out_count of {CONFIG}")
+            return Listing(
+                np.array(numbers),
+                paths,
+                np.array(is_held),
+                np.array(digests, "<u8"),
+                np.array(groups),
+                np.array(has_twin),
+            )
 
     def tensors(self, name: str) -> tuple[dict[str, Tensor], Any]:
         with reading(self.path / name):

@@ -24,12 +24,10 @@ def _from_1(old: dict[str, Any]) -> dict[str, Any]:
     return old | {
         "task": "scene" if old["scene"] else "images",
         "architecture": old["architecture"] and _architecture_from_1(old["architecture"]),
-        "split": old["split"] | {"digests": "stored"},
+        "split": old["split"] | {"digests": "stored", "left_out_count": 0},
         "recipe": _RECIPE_1 | old["recipe"] | {"adamw_heads": "last", "flips": bool(old["recipe"]["flips"])},
     }
 
 
 def migrated(values: dict[str, Any], version: int) -> dict[str, Any]:
-    for step in (_from_1,)[version - 1 :]:
-        values = step(values)
-    return values
+    return _from_1(values) if version == 1 else values

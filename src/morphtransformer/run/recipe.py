@@ -36,3 +36,7 @@ class Recipe(Checked):
     erase: Share = 0.0
     shrunk_until: Share = 0.0  # the share of the schedule that trains on smaller images
     cuts: Annotated[int, Ge(0), Le(64)] = 0  # for scenes, whose label belongs to the centre alone
+
+    def __post_init__(self) -> None:
+        if (self.epochs is None) == (self.seconds is None):
+            raise ValueError("one of epochs and seconds must be a number, and the other null")

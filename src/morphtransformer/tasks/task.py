@@ -16,7 +16,7 @@ from ..inference.metrics import score
 from ..models import ModelSpec, parameter_count
 from ..report.run_report import write_report
 from ..run.config import RunConfig, Scene
-from ..run.folder import Run, Sides
+from ..run.folder import Listing, Run
 from ..run.recipe import Recipe
 from ..settings import Settings
 from ..training.feeds import ImageFeed
@@ -45,13 +45,13 @@ class Task(ABC):
 
     @classmethod
     @abstractmethod
-    def resume(cls, source: Any, settings: Settings, config: RunConfig, sides: Sides, model: nn.Module) -> Self:
+    def resume(cls, source: Any, settings: Settings, config: RunConfig, listing: Listing, model: nn.Module) -> Self:
         """Decides nothing: it finds the examples that the run's saved split lists."""
 
     @classmethod
     def data_identity(cls, run: Run) -> object:
         """The same for runs of the same data, whatever their seeds."""
-        return sum(int(digests.sum()) for digests in run.sides()[:2]) % 2**64
+        return int(run.listing.digests.sum())
 
     @classmethod
     def configure(

@@ -38,7 +38,7 @@ def _read_path(path: Path, wanted: Wanted) -> Source:
             )
             if shards := list(visible):
                 return read_parquet(path, shards, wanted)
-        return with_groups(read_folder(path), wanted)
+        return with_groups(read_folder(path, wanted.usual_splits), wanted)
     if not path.exists():
         raise InputError(f"{path} is not a folder, a file or the name of a data set; the names are {', '.join(NAMES)}")
     if path.suffix.lower() not in _READERS:
@@ -49,8 +49,8 @@ def _read_path(path: Path, wanted: Wanted) -> Source:
     return _READERS[path.suffix.lower()](path, wanted)
 
 
-def open_source(data: Any, groups: Any = None, optional_groups: bool = False) -> Source:
-    wanted = Wanted(groups, optional_groups)
+def open_source(data: Any, wanted: Wanted | None = None) -> Source:
+    wanted = wanted or Wanted()
     if isinstance(data, Source):
         source = data
     elif isinstance(data, str) and data.lower() in NAMES and not (os.path.isdir(data) and any(images_under(data))):

@@ -13,7 +13,7 @@ from torch.utils.data import IterableDataset, Subset
 
 from ...errors import InputError, listed
 from ..cache import IN_MEMORY_BYTES, scratch_file
-from ..collection import SPLIT_NAMES, Collection, Labelled, Source
+from ..collection import Collection, Labelled, Source, splits_named
 from ..decode import as_array, channels_last
 from ..labels import class_name
 from .columns import Wanted, as_text, read_columns, with_groups
@@ -54,14 +54,15 @@ def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path, wanted: Wan
         return next((arrays[name] for name in spellings if name in arrays), None)
 
     parts = {}
-    for split in ("", *SPLIT_NAMES):
+    by_word = splits_named((word for key in arrays for word in key.split("_")), wanted.usual_splits)
+    for split in ("", *sorted(by_word)):
         images, labels = find(_IMAGE_KEYS, split), find(_LABEL_KEYS, split)
         if images is None or labels is None:
             continue
         labels = labels.ravel() if labels.size in labels.shape else labels
         if images.shape == (32, 32, 3, len(labels)):  # SVHN's layout, in which 10 stands for the digit 0
             images, labels = (np.moveaxis(images, -1, 0), labels if 0 in labels else np.where(labels == 10, 0, labels))
-        part = SPLIT_NAMES.get(split, "train")
+        part = by_word.get(split, "train")
         parts[part] = labelled_images(images, labels, f"{path}:{part}", names)
     if not parts:
         raise InputError(
@@ -73,7 +74,7 @@ def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path, wanted: Wan
     (whole,) = parts.values()
     beside = {name: array.ravel() for name, array in arrays.items() if array.size == len(whole) in array.shape}
     columns = {name: list(map(as_text, array)) for name, array in beside.items() if not _is_known(name)}
-    splits = read_columns(whole, columns, wanted, lambda row: f"{path}, image {row}")
+    splits = read_columns(whole, columns, wanted, lambda row: f"{path}, image {row}", is_split=wanted.usual_splits)
     return replace(whole, origin=str(path)).divided(splits) if splits else Source(parts)
 
 

@@ -16,11 +16,12 @@ from ..decode import as_array
 Columns = Mapping[str, Sequence[str]]
 _SPLIT_HEADERS = ("split", "set", "subset")
 _GROUP_HEADERS = ("group", "groups", "groupid")
-_FLAG_HEADER = re.compile(r"(is|in|for|use|usefor)?(.+?)(image|img|flag)?")
+_FLAG_HEADER = re.compile(r"(is[\W_]*|(?:in|for|use[\W_]*for|use)[\W_]+)?(.+?)[\W_]*(image|img|flag)?")
 _TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", ""), False),
 }
+_IN_COLUMNS = {"trainval": "train", "public": "validation", "private": "test"}
 _NUMBERED = {"0": "train", "1": "validation", "2": "test"}  # as in CelebA's `partition`
 
 
@@ -29,6 +30,7 @@ class Wanted(NamedTuple):
 
     groups: Any = None
     optional: bool = False  # a run's column need not be in other data
+    usual_splits: bool = False  # only those that the release of format 1 read, so that its runs find their data
 
 
 def plain(header: str) -> str:
@@ -45,12 +47,15 @@ def as_text(value: Any) -> str:
 
 def _by_words(header: str, cells: Sequence[str], where: Callable[[int], str]) -> list[str] | None:
     counts = Counter(cells)
-    splits = {cell: split_named(cell) for cell in counts}
+    splits = {cell: split_named(cell) or _IN_COLUMNS.get(plain(cell)) for cell in counts}
+    if "" in counts and set(map(plain, counts)) <= {"", "val", "validation", "test"}:  # only the others are marked
+        splits[""] = "train"
     if plain(header) in ("partition", "split") and "0" in counts and counts.keys() <= _NUMBERED.keys():
         # Folds are numbered too, but they are of one size.
         splits = dict(_NUMBERED) if counts["0"] > 0.55 * len(cells) else splits
     named = sum(count for cell, count in counts.items() if splits[cell])
-    looks_like_one = len(set(splits.values()) - {None}) > 1 and named > len(cells) / 2
+    kinds = set(splits.values()) - {None}
+    looks_like_one = len(kinds) > 1 and "train" in kinds and named > len(cells) / 2
     if not looks_like_one and plain(header) not in _SPLIT_HEADERS:
         return None
     for row, cell in enumerate(cells):
@@ -61,17 +66,22 @@ def _by_words(header: str, cells: Sequence[str], where: Callable[[int], str]) ->
 
 def _by_flag(header: str, cells: Sequence[str], where: Callable[[int], str]) -> tuple[str, list[bool]] | None:
     """For a column such as `is_valid`: its split, and which rows are in it."""
-    found = _FLAG_HEADER.fullmatch(plain(header))
+    found = _FLAG_HEADER.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header).lower())
     if not found or not (split := split_named(found[2])):
         return None
     flags = [_TRUTH.get(cell.lower()) for cell in cells]
     if None in flags and found[1]:
         row = flags.index(None)
         raise InputError(f"{where(row)} has {cells[row]!r} in {header!r}; use true or false")
-    # A bare `valid` that is mostly true says that the picture is sound.
-    is_quality = not found[1] and split != "train" and flags.count(True) > len(flags) / 2
-    if None in flags or len(set(flags)) < 2 or is_quality:
+    if None in flags or len(set(flags)) < 2:
         return None
+    if flags.count(split == "train") < len(flags) / 2:  # few would train: this may be a tag, or a check of quality
+        if not found[1]:
+            return None
+        if split == "validation":
+            raise InputError(
+                f"{header!r} is mostly true, so it may not be a split; rename it, or give a 'split' of train and val"
+            )
     return split, [bool(flag) for flag in flags]
 
 
@@ -124,16 +134,20 @@ def read_columns(
     images have their splits already.
     """
     others = {header: cells for header, cells in columns.items() if header not in known}
-    (splits, used), groups = (None, []) if is_split else _stated(others, where), wanted.groups
+    usual = {header: cells for header, cells in others.items() if plain(header) in _SPLIT_HEADERS}
+    splits, used = (None, []) if is_split else _stated(usual if wanted.usual_splits else others, where)
+    if splits and len(set(splits)) > 1:
+        say(f"The split is that of the column {listed(used)}.")
+    groups = wanted.groups
     if not isinstance(groups, str) and groups is not None:
         images.groups = given_groups(groups, images)
     elif groups != NO_GROUPS:
-        headers = _GROUP_HEADERS if groups is None else (plain(groups),)
-        alike = [header for header in (others if groups is None else columns) if plain(header) in headers]
-        named = [groups] if groups and groups in columns else alike
+        named = [header for header in columns if groups is not None and plain(header) == plain(groups)]
+        named.sort(key=lambda header: header != groups)
         if groups is not None and not named and not wanted.optional:
             having = f"its columns are {listed(columns, 40)}" if columns else "give a table of paths, labels and groups"
             raise InputError(f"the data has no column {groups!r} for --groups; {having}")
+        named = named or [header for header in others if plain(header) in _GROUP_HEADERS]
         images.groups, used = list(columns[named[0]]) if named else [], used + named[:1]
     if unused := [header for header in others if header not in used and any(others[header])]:
         hint = "" if images.groups else "; if one names the patient, part or batch, give it as --groups"

@@ -81,10 +81,10 @@ def _split_inside_classes(images: Collection, root: Path) -> Source:
     return images.divided([split or "train" for split in splits])
 
 
-def _split_folders(root: Path) -> dict[str, str]:
+def _split_folders(root: Path, usual_only: bool) -> dict[str, str]:
     """Empty if the folders are classes. A class may be called "train", too."""
     folders = _image_folders(root)
-    by_name = splits_named(map(os.path.basename, folders))
+    by_name = splits_named(map(os.path.basename, folders), usual_only)
     named = [folder for folder in folders if os.path.basename(folder) in by_name]
     labelled = [folder for folder in named if _image_folders(folder)]
     splits = {by_name[os.path.basename(folder)]: folder for folder in labelled}
@@ -104,7 +104,8 @@ def _split_folders(root: Path) -> dict[str, str]:
     return splits
 
 
-def read_folder(root: Path) -> Source:
-    if splits := _split_folders(root):
+def read_folder(root: Path, usual_only: bool = False) -> Source:
+    if splits := _split_folders(root, usual_only):
         return Source({name: _class_folders(folder) for name, folder in splits.items()})
-    return _split_inside_classes(_class_folders(root), root)
+    images = _class_folders(root)
+    return Source({"train": images}) if usual_only else _split_inside_classes(images, root)

@@ -70,10 +70,10 @@ def _rows(shard: Path) -> Iterator[tuple[bytes, str | None, dict[str, str]]]:
         raise InputError(f"cannot read {shard} as Parquet ({error})") from None
 
 
-def _splits_of(root: Path, shards: list[Path]) -> dict[Path, str]:
+def _splits_of(root: Path, shards: list[Path], usual_only: bool) -> dict[Path, str]:
     """By the words in their paths, as in `data/test-00000-of-00001.parquet`."""
     words = {shard: re.split(r"[^a-z]+", str(shard.relative_to(root)).lower()) for shard in sorted(shards)}
-    by_word = splits_named(word for some in words.values() for word in some)
+    by_word = splits_named((word for some in words.values() for word in some), usual_only)
     splits = {shard: next((by_word[w] for w in reversed(some) if w in by_word), "") for shard, some in words.items()}
     if not any(splits.values()):
         return dict.fromkeys(splits, "train")
@@ -87,7 +87,7 @@ def read_parquet(root: Path, shards: list[Path], wanted: Wanted) -> Source:
     splits, ends, unlabelled = [], [0], 0
     columns: dict[str, list[str]] = {}
     with scratch_file(sum(shard.stat().st_size for shard in shards)) as spool:
-        for shard, split in _splits_of(root, shards).items():
+        for shard, split in _splits_of(root, shards, wanted.usual_splits).items():
             for content, label, others in _rows(shard):
                 if label is None:
                     unlabelled += 1
@@ -105,5 +105,11 @@ def read_parquet(root: Path, shards: list[Path], wanted: Wanted) -> Source:
         spool.flush()
         spooled = _Spooled(np.memmap(spool, np.uint8, "r"), np.column_stack([ends[:-1], ends[1:]]))
     images = Collection(spooled, labels, str(root))
-    stated = read_columns(images, columns, wanted, lambda row: f"{root}, row {row + 1}", is_split=len(set(splits)) > 1)
+    stated = read_columns(
+        images,
+        columns,
+        wanted,
+        lambda row: f"{root}, row {row + 1}",
+        is_split=wanted.usual_splits or len(set(splits)) > 1,
+    )
     return images.divided(stated or splits)

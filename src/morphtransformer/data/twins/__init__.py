@@ -21,6 +21,13 @@ class Grouping(NamedTuple):
     crowding: np.ndarray  # each image's distance to its look-alikes
     units: np.ndarray  # what a split keeps whole: the groups, unless they leave nothing to hold out
 
+    def twins_of(self, mask: np.ndarray) -> np.ndarray:
+        """The images that share a group with one in the mask, or are linked to one across the user's groups."""
+        linked = components(len(mask), self.links.pairs[:, self.links.slack < _CLEAR])
+        found = np.isin(self.groups, self.groups[mask]) | np.isin(linked, linked[mask])
+        found[self.links.pairs[mask[self.links.pairs[::-1]]]] = True
+        return found
+
 
 def _to_first(values: np.ndarray) -> np.ndarray:
     """For each value, the first place that holds it."""
@@ -57,20 +64,21 @@ def _groups(links: Links, given: Sequence[str], count: int) -> np.ndarray:
     return _merged(start, links.where(is_followed), max(_LEAST_GIVEN_LIMIT, _GIVEN_SHARE * count))
 
 
-def _share_of_whole_classes(groups: np.ndarray, targets: np.ndarray) -> float:
+def _is_each_class_one(groups: np.ndarray, targets: np.ndarray) -> bool:
     (classes, _), sizes = np.unique(np.stack([targets, groups]), axis=1, return_counts=True)
     whole = (sizes > _WHOLE_CLASS * np.bincount(targets)[classes]) & (sizes > 1)
-    return float(whole.sum() / len(np.unique(classes)))
+    return bool(whole.sum() == len(np.unique(classes)))
 
 
 def group(likeness: Likeness, digests: np.ndarray, targets: np.ndarray, given: Sequence[str], search: bool) -> Grouping:
     """`given` are the user's names of groups, if any; an empty name is none. Only copies count without `search`."""
     count, originals = len(digests), _to_first(digests)
     is_copy = originals != np.arange(count)
-    near, crowding = find_links(likeness, np.flatnonzero(~is_copy & likeness.coarse.any((1, 2))), targets)
+    distinct = np.flatnonzero(~is_copy & likeness.coarse.any((1, 2)) & search)
+    near, crowding = find_links(likeness, distinct, targets)
     copies = Links(np.stack([originals, np.arange(count)]), np.zeros(count)).where(is_copy)
-    links = Links.joined([copies, near]) if search else copies
+    links = Links.joined([copies, near])
     groups = _groups(links, given, count)
-    # If most classes are each one group, that may simply be what a class looks like, as under a fixed camera.
-    is_whole = not any(given) and _share_of_whole_classes(groups[~is_copy], targets[~is_copy]) > 0.5
+    # If every class is one group, that may simply be what a class looks like, as under a fixed camera.
+    is_whole = not any(given) and _is_each_class_one(groups[~is_copy], targets[~is_copy])
     return Grouping(groups, links, crowding[originals], originals if is_whole else groups)

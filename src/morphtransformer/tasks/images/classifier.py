@@ -35,7 +35,11 @@ def _first_line(path: Path) -> bytes:
 
 
 def _interval(metrics: dict[str, Any]) -> str:
-    groups = f", from {metrics['groups']:,} groups" if metrics["groups"] < metrics["count"] else ""
+    groups = (
+        f", from {metrics['groups']:,} group{'s' * (metrics['groups'] > 1)}"
+        if metrics["groups"] < metrics["count"]
+        else ""
+    )
     return "95% confidence interval {:.1%} to {:.1%}".format(*metrics["confidence_interval"]) + groups
 
 

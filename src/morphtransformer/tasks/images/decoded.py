@@ -3,10 +3,10 @@
 import collections
 import contextlib
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ...data.twins import Grouping, group
 from ...data.twins.likeness import SIDE, Likeness, likeness_of
 from ...errors import InputError
 from ...run.config import RunConfig
+from ...settings import NO_GROUPS
 
 _LARGEST_DEFAULT_SIDE = 128  # from scratch; it keeps fine texture, and a laptop still trains in minutes
 _SURVEYED = 48  # images; the rest are checked for colour and depth as they are decoded
@@ -73,7 +74,7 @@ class Decoded:
     def _are_arrays(self) -> bool:
         return all(isinstance(part.images, np.ndarray) for part in self.parts)
 
-    def _at(self, preprocessing: Preprocessing) -> Examples:
+    def at(self, preprocessing: Preprocessing) -> Examples:
         own = self.images.preprocessing
         if (preprocessing.shape, preprocessing.dtype) == (own.shape, own.dtype):
             return self.images
@@ -86,18 +87,18 @@ class Decoded:
         """A small `--image-size` must not hide twins, nor a large one lend detail to tiny pictures."""
         own, typical = self.images.preprocessing, self.typical or survey(self.parts[0])
         is_shrunk = min(own.height, own.width) < min(SIDE, typical.height, typical.width)
-        images = self._at(replace(own, height=SIDE, width=SIDE)) if is_shrunk or self._are_arrays else self.images
+        images = self.at(replace(own, height=SIDE, width=SIDE)) if is_shrunk or self._are_arrays else self.images
         return likeness_of(images, math.sqrt(typical.height * typical.width))
 
     @functools.cached_property
     def signatures(self) -> np.ndarray:
         return self.likeness.signatures()
 
-    def grouping(self, search: bool) -> Grouping:
-        given = list(itertools.chain.from_iterable(part.groups for part in self.parts))
-        return group(self.likeness, self.images.digests, self.images.targets, given, search)
+    @functools.cached_property
+    def given_groups(self) -> list[str]:
+        """The user's name of each image's group, which may be empty."""
+        return [name for part in self.parts for name in part.groups or [""] * len(part)]
 
-    def digests_as_in(self, config: RunConfig) -> np.ndarray:
-        if config.split.digests == "original":
-            return self.images.digests
-        return self._at(config.preprocessing).digests_of_stored()
+    def grouping(self, setting: Any) -> Grouping:
+        search = not (isinstance(setting, str) and setting == NO_GROUPS)
+        return group(self.likeness, self.images.digests, self.images.targets, self.given_groups, search)

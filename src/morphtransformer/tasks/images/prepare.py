@@ -13,14 +13,15 @@ from ...data.holdout import DEFAULT_HOLDOUT, group_holdout
 from ...data.labels import training_classes
 from ...data.preprocessing import Preprocessing
 from ...data.sources import open_source
+from ...data.sources.columns import Wanted
 from ...data.splits import TrainingData
 from ...data.twins import Grouping
 from ...errors import InputError, listed
 from ...progress import say
-from ...run.folder import SEEN, SPLIT, Run
+from ...run.folder import SPLIT, Run
 from ...settings import NO_GROUPS, Settings
 from .decoded import Decoded, store_all, survey
-from .memory import Recognised, memory_of, recognise, remember
+from .memory import MEMORY, Recognised, memory_of, recognise, remember
 
 _MEASURED_VALUES = 1 << 22
 _SAME_PICTURE = 0.25  # a link's slack
@@ -76,7 +77,7 @@ def _describe(images: Examples, grouping: Grouping, given: list[str]) -> None:
     else:
         say("Found no groups of near-duplicates.")
     if not np.array_equal(grouping.units, grouping.groups):
-        say("Most classes are one picture over and over, so twins cannot be kept out of the held-out images.")
+        say("Every class is one picture over and over, so twins cannot be kept out of the held-out images.")
     one, other = np.unique(np.sort(grouping.links.pairs[:, grouping.links.slack < _SAME_PICTURE], axis=0), axis=1)
     conflicts = np.flatnonzero(images.targets[one] != images.targets[other])
     conflicts = conflicts[np.unique(grouping.groups[one[conflicts]], return_index=True)[1]]
@@ -87,42 +88,57 @@ def _describe(images: Examples, grouping: Grouping, given: list[str]) -> None:
         say(f"So have {len(conflicts) - _NAMED_CONFLICTS:,} more; {SPLIT} lists each image's group.")
 
 
-def _recognised(earlier: Run | None, decoded: Decoded) -> Recognised:
-    if earlier is None:
-        return Recognised(*np.zeros((2, len(decoded.images)), bool))
-    if not (earlier.has(SEEN) or earlier.has(SPLIT)):
-        say(f"{earlier} has no {SPLIT}, so some held-out images may be ones that it was trained on.")
-    return recognise(earlier, decoded)
+def _own_split(
+    images: Examples, decoded: Decoded, grouping: Grouping, seen: Recognised, settings: Settings
+) -> np.ndarray:
+    fraction, barred = settings.holdout or DEFAULT_HOLDOUT, seen.trained | seen.related
+    units = replace(images, groups=grouping.units)
+    is_held = group_holdout(units, decoded.given_groups, fraction, settings.seed or 0, barred, seen.held_out)
+    if (untested := np.setdiff1d(images.targets, images.targets[is_held])).size:
+        why = "has no group to spare" + (" that the earlier run did not learn" if barred.any() else "")
+        say(f"Trained on but untested: {listed([images.classes[number] for number in untested])}. Each {why}.")
+        if not is_held.any():
+            say(f"To split by single images, add --groups {NO_GROUPS}.")
+    return is_held
 
 
 def training_data(data: Any, settings: Settings, expected: dict[str, Any]) -> tuple[TrainingData, np.ndarray]:
     """Also gives the run's memory. `expected` has the preprocessing of the weights that training starts from."""
-    source, earlier = open_source(data, settings.groups), Run(settings.init) if settings.init else None
+    source = open_source(data, Wanted(settings.groups))
     names, part = parts_to_use(source, settings.holdout)
     is_stated = part not in (None, "train")
     decoded = _decode(source, names, len(names) - is_stated, settings, expected)
-    grouping = decoded.grouping(search=not (isinstance(settings.groups, str) and settings.groups == NO_GROUPS))
-    images, given = replace(decoded.images, groups=grouping.groups), [g for p in decoded.parts for g in p.groups]
-    _describe(images, grouping, given)
+    grouping = decoded.grouping(settings.groups)
+    images = replace(decoded.images, groups=grouping.groups)
+    _describe(images, grouping, decoded.given_groups)
 
-    seen = _recognised(earlier, decoded)
-    fraction = (settings.holdout or DEFAULT_HOLDOUT) if part == "train" else None
+    earlier = memory_of(Run(settings.init)) if settings.init else np.zeros(0, MEMORY)
+    if settings.init and not len(earlier):
+        say(f"{settings.init} has no {SPLIT}, so some held-out images may be ones that it was trained on.")
+    seen = recognise(earlier, decoded)
     is_held = (images.places[:, 0] == 1) & is_stated
-    if fraction:
-        is_held = group_holdout(replace(images, groups=grouping.units), given, fraction, settings.seed or 0, *seen)
-    elif learnt := np.count_nonzero(is_held & seen.trained):
-        say(f"{earlier} was trained on {learnt:,} of the {part} images, so they are left out.")
-    train, held_out = images.subset(~is_held), images.subset(is_held & ~seen.trained)
-    if fraction and (untested := np.setdiff1d(train.targets, held_out.targets)).size:
-        why = "is all one group" + (", or was all learnt before" if earlier else "")
-        say(f"Trained on but untested: {listed([images.classes[number] for number in untested])}. Each {why}.")
-        if not len(held_out) and not earlier:
-            say(f"To split by single images, add --groups {NO_GROUPS}.")
+    if part == "train":
+        is_held = _own_split(images, decoded, grouping, seen, settings)
+    twins = grouping.twins_of(~is_held | seen.trained) | seen.related
+    # The user's groups are never divided, so a twin can end up on the other side. A stated split stays as it is.
+    is_left_out = is_held & (twins if part == "train" and any(decoded.given_groups) else seen.trained)
+    if is_left_out.any():
+        say(
+            f"{is_left_out.sum():,} images are not held out or trained on, as they or their twins are learnt elsewhere."
+        )
+    is_scored = is_held & ~is_left_out
 
-    preprocessing = _standardised(train, settings, expected)
-    train, held_out = (replace(examples, preprocessing=preprocessing) for examples in (train, held_out))
-    memory = remember(images, decoded.signatures, grouping.crowding, ~is_held | seen.trained)
-    if earlier:
-        before = memory_of(earlier)
-        memory = np.concatenate([memory, before[before["trained"] & ~np.isin(before["digest"], images.digests)]])
-    return TrainingData(train, held_out, part, fraction, source.flips, tuple(sorted(source.parts))), memory
+    images = replace(images, preprocessing=_standardised(images.subset(~is_held), settings, expected))
+    prepared = TrainingData(
+        images.subset(~is_held),
+        images.subset(is_scored),
+        part,
+        twins[is_scored],
+        fraction=(settings.holdout or DEFAULT_HOLDOUT) if part == "train" else None,
+        flips=source.flips,
+        parts=tuple(sorted(source.parts)),
+        left_out_count=int(is_left_out.sum()),
+    )
+    memory = remember(decoded, grouping.crowding, ~is_scored, earlier)
+    memory["name"][: len(images)][is_left_out] = 0  # the rest of their groups is still new
+    return prepared, memory

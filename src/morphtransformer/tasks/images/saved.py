@@ -6,84 +6,99 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ...data.collection import Source
 from ...data.examples import Examples
 from ...data.sources import open_source
+from ...data.sources.columns import Wanted
 from ...data.splits import TrainingData, fingerprint, other_data
+from ...progress import say
 from ...run.config import RunConfig
-from ...run.folder import Run, Sides
-from ...settings import NO_GROUPS
+from ...run.folder import Listing, Run
 from .decoded import Decoded
-from .memory import listed_digests, recognise
+from .memory import Recognised, memory_of, recognise
+from .prepare import parts_to_use
 
 _MOSTLY = 0.9
 
 
-def _places_in(listed: np.ndarray, digests: np.ndarray) -> np.ndarray:
-    """For each digest, the first place in the list that has it, or -1."""
-    known, firsts = np.unique(listed, return_index=True)
-    if not len(known):
-        return np.full(len(digests), -1)
-    nearest = np.searchsorted(known, digests).clip(max=len(known) - 1)
-    return np.where(known[nearest] == digests, firsts[nearest], -1)
+def _source(data: Any, config: RunConfig) -> Source:
+    is_format_1 = config.split.digests == "stored"
+    return open_source(data, Wanted(config.settings.get("groups"), optional=True, usual_splits=is_format_1))
 
 
-def resumed_data(data: Any, config: RunConfig, sides: Sides) -> TrainingData:
-    source, split = open_source(data, config.settings.get("groups"), optional_groups=True), config.split
-    used = {"train", split.part or "validation"}
-    # A part that the run does not know is a split which the release that started it could not read.
-    names = [name for name in ("train", "validation", "test") if name in source.parts]
-    names = [name for name in names if name in used or name not in split.parts]
-    decoded = Decoded.for_run([source.parts[name] for name in names], config)
-    digests = decoded.digests_as_in(config)
-    places = _places_in(np.concatenate([sides.train, sides.held_out]), digests)
-    images = replace(decoded.images, digests=digests, groups=sides.groups[places])
-    if split.fraction or split.part is None:
-        is_held = np.isin(digests, sides.held_out)
-    else:
-        is_held = np.array(names)[images.places[:, 0]] == split.part
-    # The earlier run's training images are in no list if they were left out of a stated split.
-    is_kept = (places >= 0) | ~is_held | ("init" not in config.settings)
-    for order in (np.arange(len(images)), np.argsort(places, kind="stable")):
-        train, held_out = (images.subset(order[(side & is_kept)[order]]) for side in (~is_held, is_held))
-        if fingerprint(train, held_out) == split.fingerprint:
-            return TrainingData(train, held_out, split.part, split.fraction)
-    raise other_data(config.data)
+def resumed_data(data: Any, config: RunConfig, listing: Listing) -> TrainingData:
+    source, split = _source(data, config), config.split
+    names = parts_to_use(source, config.settings.get("holdout"))[0] if set(source.parts) == set(split.parts) else []
+    if sum(len(source.parts[name]) for name in names) != len(listing.digests) + split.left_out_count:
+        raise other_data(config.data)
+    images = Decoded.for_run([source.parts[name] for name in names], config).images
+    if split.digests == "original":
+        images = replace(images.subset(listing.numbers.clip(0, len(images) - 1)), groups=listing.groups)
+        is_held, twins = listing.is_held, listing.has_twin
+    else:  # format 1 numbered no rows, and had no groups but identical images
+        digests = images.digests_of_stored()
+        images = replace(images, digests=digests, groups=digests)
+        is_stated = split.part in ("validation", "test")
+        is_held = images.places[:, 0] == 1 if is_stated else np.isin(digests, listing.digests[listing.is_held])
+        twins = np.isin(digests, digests[~is_held])
+    train, held_out = images.subset(~is_held), images.subset(is_held)
+    if fingerprint(train, held_out) != split.fingerprint:
+        raise other_data(config.data)
+    return TrainingData(train, held_out, split.part, twins[is_held])
 
 
 class Scored(NamedTuple):
     images: Examples
     part: str
     trained_on: np.ndarray  # masks: training images, as they were or saved again
-    twins: np.ndarray  # those, and the others of their groups
+    twins: np.ndarray  # those, their near-duplicates, and the others of their groups
+
+
+def _groups_and_twins(decoded: Decoded, seen: Recognised, run: Run) -> tuple[np.ndarray, np.ndarray]:
+    """An image that the run lists keeps what was found then, when all the training images were at hand."""
+    listing = run.listing
+    # Of an image that is listed on both sides, the held-out row is the one that counts.
+    order = np.argsort(listing.is_held, kind="stable")
+    rows = dict(zip(listing.digests[order].tolist(), order.tolist(), strict=True))
+    places = np.array([rows.get(digest, -1) for digest in decoded.images.digests.tolist()])
+    is_listed, groups = places >= 0, listing.groups[places]
+    twins = np.where(is_listed, listing.has_twin[places] | ~listing.is_held[places], seen.trained | seen.related)
+    if not is_listed.all():
+        found = decoded.grouping(run.config.settings.get("groups"))
+        groups = np.where(is_listed, groups, -1 - found.groups)
+        twins |= found.twins_of(seen.trained) & ~is_listed
+    return groups, twins
 
 
 def evaluation_images(data: Any, run: Run) -> Scored:
     """A run knows its own data by the pixels, so it may have moved, been saved again, or gained or lost a little."""
-    config, sides, split = run.config, run.sides(), run.config.split
-    groups = config.settings.get("groups")
-    parts = open_source(data, groups, optional_groups=True).parts
+    config, split, memory = run.config, run.config.split, memory_of(run)
+    parts = _source(data, config).parts
 
     @functools.cache
-    def met(name: str) -> tuple[Decoded, np.ndarray, np.ndarray]:
+    def met(name: str) -> tuple[Decoded, Recognised]:
         decoded = Decoded.for_run([parts[name]], config)
-        return decoded, *recognise(run, decoded)
+        return decoded, recognise(memory, decoded)
 
-    name: str = next(name for name in ("test", "validation", "train") if name in parts)
-    words: str = "all" if name == "train" else name
-    is_own = False
-    expected = _MOSTLY * (split.held_out_count + (split.train_count if split.fraction else 0))
-    if split.part and split.held_out_count and set(parts) == set(split.parts) and len(parts[split.part]) >= expected:
-        decoded, trained, held_out = met(split.part)
-        listed = np.isin(listed_digests(run, decoded), sides.held_out)
-        known = (trained | held_out) if split.fraction else (held_out | listed)
-        if is_own := bool(known.sum() >= expected and 2 * (held_out | listed).sum() >= split.held_out_count):
-            name, words = split.part, "held-out" if split.fraction else split.part
-    decoded, trained, _ = met(name)
+    def is_own(name: str) -> bool:
+        expected = _MOSTLY * (split.held_out_count + (split.train_count if split.fraction else 0))
+        if not split.held_out_count or set(parts) != set(split.parts) or len(parts.get(name, ())) < expected:
+            return False
+        trained, held_out, _ = met(name)[1]
+        known = trained | held_out if split.fraction else held_out
+        return bool(known.sum() >= expected and 2 * held_out.sum() >= split.held_out_count)
 
-    digests = listed_digests(run, decoded)
-    places = _places_in(np.concatenate([sides.train, sides.held_out]), digests)
-    grouped = sides.groups[places] if (places >= 0).all() else decoded.grouping(groups != NO_GROUPS).groups
-    shares_a_group = (places >= 0) & np.isin(sides.groups[places], sides.groups[: len(sides.train)])
-    twins = np.isin(grouped, grouped[trained | shares_a_group])
-    chosen = ~trained | np.isin(digests, sides.held_out) if is_own else np.ones(len(trained), bool)
-    return Scored(replace(decoded.images, groups=grouped).subset(chosen), words, trained[chosen], twins[chosen])
+    if not (split.part and is_own(split.part)):
+        name = next(name for name in ("test", "validation", "train") if name in parts)
+        decoded, seen = met(name)
+        groups, twins = _groups_and_twins(decoded, seen, run)
+        return Scored(replace(decoded.images, groups=groups), "all" if name == "train" else name, seen.trained, twins)
+    decoded, seen = met(split.part)
+    chosen, unknown = seen.held_out.copy(), ~seen.trained & ~seen.held_out
+    if not split.fraction or seen.trained.sum() >= split.train_count:
+        chosen |= unknown
+    elif unknown.any():
+        say(f"{unknown.sum():,} images are left out, since they may be the training images that are missing, altered.")
+    groups, twins = _groups_and_twins(decoded, seen, run)
+    images = replace(decoded.images, groups=groups).subset(chosen)
+    return Scored(images, "held-out" if split.fraction else split.part, seen.trained[chosen], twins[chosen])

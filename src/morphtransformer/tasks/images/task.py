@@ -11,7 +11,7 @@ from ...inference.metrics import apart_from
 from ...models import BackboneNetwork
 from ...models.from_timm import pretraining
 from ...run.config import RunConfig
-from ...run.folder import SEEN, Run, Sides
+from ...run.folder import SEEN, Listing, Run
 from ...settings import Settings
 from ...training.loop import Lesson
 from ...training.ranks import Ranks
@@ -50,15 +50,13 @@ class ImageTask(Task):
         return cls(cls.configure(source, settings, data, spec, recipe), data, model, {SEEN: memory})
 
     @classmethod
-    def resume(cls, source: Any, settings: Settings, config: RunConfig, sides: Sides, model: nn.Module) -> Self:
+    def resume(cls, source: Any, settings: Settings, config: RunConfig, listing: Listing, model: nn.Module) -> Self:
         if settings.labels is not None:
             raise InputError("--labels is for hyperspectral scenes, and this run is of images; drop it")
-        return cls(config, resumed_data(source, config, sides), model)
+        return cls(config, resumed_data(source, config, listing), model)
 
     def scores(self, predicted: np.ndarray) -> dict[str, Any]:
-        held_out = self.data.held_out
-        twins = np.isin(held_out.groups, self.data.train.groups)
-        return super().scores(predicted) | apart_from(twins, held_out, predicted)
+        return super().scores(predicted) | apart_from(self.data.twins, self.data.held_out, predicted)
 
     def lesson(self, ranks: Ranks, is_new: bool) -> Lesson:
         if not isinstance(self.model, BackboneNetwork):

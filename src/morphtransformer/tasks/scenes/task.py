@@ -12,7 +12,7 @@ from ...data.splits import TrainingData, other_data
 from ...errors import InputError, listed
 from ...progress import say
 from ...run.config import RunConfig, Scene
-from ...run.folder import LABELS, SEEN, TEST_MASK, TRAIN_MASK, Run, Sides
+from ...run.folder import LABELS, SEEN, TEST_MASK, TRAIN_MASK, Listing, Run
 from ...run.recipe import Recipe
 from ...settings import Settings, flag
 from ...training.recipes import choose_recipe, model_for
@@ -83,7 +83,7 @@ class SceneTask(Task):
         components = reduction.projection.shape[1]
         preprocessing = Preprocessing(side, side, components, "float32", (0.0,) * components, (1.0,) * components)
         trained, tested = labelled_patches(cube, labels, [train, test], reduction, classes, preprocessing)
-        data = TrainingData(trained, tested, "test")
+        data = TrainingData(trained, tested, "test", np.zeros(len(tested), bool))
         spec = model_for(settings, preprocessing.shape, _NETWORKS[split])
         recipe = choose_recipe(settings, data, lambda fast: _tuned(fast, settings))
         config = cls.configure(source, settings, data, spec, recipe, scene)
@@ -91,19 +91,23 @@ class SceneTask(Task):
         return cls(config, data, cls.new_model(spec, data, settings), arrays)
 
     @classmethod
-    def resume(cls, source: Any, settings: Settings, config: RunConfig, sides: Sides, model: nn.Module) -> Self:
+    def resume(cls, source: Any, settings: Settings, config: RunConfig, listing: Listing, model: nn.Module) -> Self:
         if settings.labels is None:
             raise InputError("that run is of a hyperspectral scene; resume it with --labels")
         scene, labels = config.scene, read_label_map(settings.labels)
         cube, _ = read_cube(source, None, labels.shape)
         if not scene or (array_digest(cube), array_digest(labels)) != (scene.cube, scene.label_map):
             raise other_data(config.data)
-        train, test = (
-            np.isin(np.arange(labels.size, dtype=np.uint64), part).reshape(labels.shape) for part in sides[:2]
-        )
+        pixels = np.arange(labels.size, dtype=np.uint64).reshape(labels.shape)  # a patch's digest is its place
+        train, test = (np.isin(pixels, listing.digests[side]) for side in (~listing.is_held, listing.is_held))
         reduction, classes = BandReduction.of(scene), config.classes
         trained, tested = labelled_patches(cube, labels, [train, test], reduction, classes, config.preprocessing)
-        return cls(config, TrainingData(trained, tested, "test"), model, {TRAIN_MASK: train, TEST_MASK: test})
+        return cls(
+            config,
+            TrainingData(trained, tested, "test", np.zeros(len(tested), bool)),
+            model,
+            {TRAIN_MASK: train, TEST_MASK: test},
+        )
 
     @classmethod
     def data_identity(cls, run: Run) -> object:
