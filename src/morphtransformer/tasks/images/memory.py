@@ -37,6 +37,7 @@ class Recognised(NamedTuple):
     trained: np.ndarray  # as they are, or saved again
     held_out: np.ndarray  # likewise; an image that was on both sides of a stated split is in both
     related: np.ndarray  # in a group, by the user's name for it, that was trained on
+    related_to_held_out: np.ndarray
 
 
 def _hashes(names: Iterable[str]) -> np.ndarray:
@@ -104,5 +105,5 @@ def recognise(memory: np.ndarray, decoded: Decoded) -> Recognised:
     if memory["signature"].any() and len(unknown := np.flatnonzero(~sides.any(0))):
         rows = _copied_rows(decoded.signatures[unknown], memory)
         sides[:, unknown] = (rows >= 0) & [memory["trained"][rows], ~memory["trained"][rows]]
-    related = _sides(_hashes(decoded.given_groups), memory[~is_old & (memory["name"] != 0)], "name")[0]
-    return Recognised(sides[0], sides[1], related)
+    related = _sides(_hashes(decoded.given_groups), memory[~is_old & (memory["name"] != 0)], "name")
+    return Recognised(*sides, *related)

@@ -92,8 +92,8 @@ def _own_split(
     images: Examples, decoded: Decoded, grouping: Grouping, seen: Recognised, settings: Settings
 ) -> np.ndarray:
     fraction, barred = settings.holdout or DEFAULT_HOLDOUT, seen.trained | seen.related
-    units = replace(images, groups=grouping.units)
-    is_held = group_holdout(units, decoded.given_groups, fraction, settings.seed or 0, barred, seen.held_out)
+    units, favoured = replace(images, groups=grouping.units), seen.held_out | seen.related_to_held_out
+    is_held = group_holdout(units, decoded.given_groups, fraction, settings.seed or 0, barred, favoured)
     if (untested := np.setdiff1d(images.targets, images.targets[is_held])).size:
         why = "has no group to spare" + (" that the earlier run did not learn" if barred.any() else "")
         say(f"Trained on but untested: {listed([images.classes[number] for number in untested])}. Each {why}.")

@@ -84,7 +84,7 @@ def evaluation_images(data: Any, run: Run) -> Scored:
         expected = _MOSTLY * (split.held_out_count + (split.train_count if split.fraction else 0))
         if not split.held_out_count or set(parts) != set(split.parts) or len(parts.get(name, ())) < expected:
             return False
-        trained, held_out, _ = met(name)[1]
+        trained, held_out, *_ = met(name)[1]
         known = trained | held_out if split.fraction else held_out
         return bool(known.sum() >= expected and 2 * held_out.sum() >= split.held_out_count)
 
