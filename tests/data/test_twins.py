@@ -76,7 +76,7 @@ def test_the_same_picture_under_two_labels_is_named(tmp_path, capsys):
 
 @pytest.mark.parametrize(("exact", "recall"), [(4096, 1), (100, 0.99)])
 def test_neighbours_match_brute_force(monkeypatch, exact, recall):
-    monkeypatch.setattr(neighbours, "EXACT", exact)
+    monkeypatch.setattr(neighbours, "_EXACT", exact)
     monkeypatch.setattr(neighbours, "_CELL", 20)
     vectors = torch.nn.functional.normalize(torch.randn(1000, 50).repeat(2, 1) + 0.3 * torch.randn(2000, 50))
     distances, numbers, nearest = cdist(vectors, vectors, "cosine") + 9 * np.eye(2000), np.arange(2000), np.zeros(2000)

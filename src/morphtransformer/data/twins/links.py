@@ -13,13 +13,13 @@ from scipy.sparse.csgraph import connected_components
 
 from .alignment import aligned_distances
 from .likeness import Likeness, coverage, unit
-from .neighbours import EXACT, neighbours
+from .neighbours import neighbours
 
 _NEIGHBOURS, _CANDIDATES, _LOOK_ALIKES = 20, 6, 3  # the first are candidates, and the last stand for look-alikes
 _TWIN = 0.8  # of the distance to the look-alikes
 _BURST = 0.2  # of the distance to a typical picture, for copies so many that they are each other's look-alikes
 _COPY = 0.1  # of the rougher distance to the look-alikes, which compression hardly moves
-_ROUNDS, _CROWDED = 4, 0.02
+_ROUNDS, _CROWDED = 4, 0.02  # a further round needs this share of the pictures in large groups
 _TYPICAL_SAMPLE = 31
 _WORTH_ALIGNING = 0.92  # of the coarse distance to the last neighbour
 _BATCH, _PATIENCE, _LEAST_YIELD = 256, 6, 0.01
@@ -57,10 +57,10 @@ class _Search:
         self._fine, self._middle = np.ones((2, count, _CANDIDATES), np.float16)
         self._limits = np.zeros((count, 3), np.float32)  # for a twin, a burst and a copy
 
-    def _survey(self, asking: np.ndarray, among: np.ndarray) -> None:
+    def _survey(self, chosen: np.ndarray) -> None:
         likeness = self._likeness
-        typical = unit(likeness.fine[among[:: max(1, len(among) // _TYPICAL_SAMPLE)]]).T
-        for part, near, coarse in neighbours(lambda rows: unit(likeness.coarse[rows]), asking, among, _NEIGHBOURS):
+        typical = unit(likeness.fine[chosen[:: max(1, len(chosen) // _TYPICAL_SAMPLE)]]).T
+        for part, near, coarse in neighbours(lambda rows: unit(likeness.coarse[rows]), chosen, chosen, _NEIGHBOURS):
             first = min(_CANDIDATES, near.shape[1])
             compared = np.hstack([near[:, :first], near[:, -_LOOK_ALIKES:]])
             fine, middle = (_distances(patterns, part, compared) for patterns in (likeness.fine, likeness.middle))
@@ -92,9 +92,9 @@ class _Search:
             batch = waiting[start : start + _BATCH]
             yield np.stack([batch // _CANDIDATES, self.candidates.flat[batch]])
 
-    def links(self, asking: np.ndarray, among: np.ndarray) -> Links:
-        self._survey(asking, among)
-        asked = np.isin(np.arange(len(self._targets)), asking)
+    def links(self, chosen: np.ndarray) -> Links:
+        self._survey(chosen)
+        asked = np.isin(np.arange(len(self._targets)), chosen)
         close = (self._fine < self._limits[:, :2].max(1, keepdims=True)) | (self._middle < self._limits[:, 2:])
         close &= asked[:, None]
         pairs = np.stack([np.nonzero(close)[0], self.candidates[close]])
@@ -111,15 +111,11 @@ class _Search:
 def find_links(likeness: Likeness, chosen: np.ndarray, targets: np.ndarray) -> tuple[Links, np.ndarray]:
     """The links among the `chosen` pictures, and each picture's coarse distance to its look-alikes."""
     search = _Search(likeness, targets)
-    found = [search.links(chosen, chosen)]
-    # Many copies of one picture hide the rest of them from each other. So they ask again, with one for each group.
+    found = [search.links(chosen)]
+    # Many copies of one picture hide the rest of them from each other, so one of each group is searched again.
     while len(found) < _ROUNDS and len(found[-1].slack):
         joined = components(len(targets), Links.joined(found).pairs)
-        is_crowd = np.bincount(joined)[joined] > _CANDIDATES
-        speakers = np.sort(chosen[np.unique(joined[chosen], return_index=True)[1]])
-        asking = speakers[is_crowd[speakers] | is_crowd[search.candidates[speakers]].any(1)]
-        # A large set nearly always has a few such groups, and is not searched again for their sake.
-        if is_crowd.mean() < _CROWDED and len(chosen) > EXACT:
+        if np.mean(np.bincount(joined)[joined] > _CANDIDATES) < _CROWDED:
             break
-        found.append(search.links(asking, speakers))
+        found.append(search.links(np.sort(chosen[np.unique(joined[chosen], return_index=True)[1]])))
     return Links.joined(found), search.crowding

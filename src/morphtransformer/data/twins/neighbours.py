@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 Vectors = Callable[[np.ndarray], Tensor]  # gives the rows of length 1 that have these numbers
-EXACT = 4096  # up to this many are all compared with each other
+_EXACT = 4096  # up to this many are all compared with each other
 _CELL, _MOST_CELLS, _PROBES = 192, 4096, 8
 _MOST_GUESTS = 16_384  # a cell has more only if its vectors are all but equal
 _BLOCK = 256
@@ -48,7 +48,7 @@ def neighbours(
     if not len(asking):
         return
     cells: Iterable[tuple[np.ndarray, np.ndarray]] = [(asking, among)]
-    if len(among) > EXACT:
+    if len(among) > _EXACT:
         centres = _centres(vectors, among)
         cells = zip(_cells(vectors, asking, centres, 1), _cells(vectors, among, centres, _PROBES), strict=True)
     for members, guests in cells:
