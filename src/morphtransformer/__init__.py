@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from . import functional, nn
+    from . import flat, functional, nn
     from .api import load, train
     from .errors import InputError
     from .models import create_model
     from .tasks.classifier import Classifier
 
-__all__ = ["Classifier", "InputError", "create_model", "functional", "load", "nn", "train"]
+__all__ = ["Classifier", "InputError", "create_model", "flat", "functional", "load", "nn", "train"]
 
 # Loaded on first use, so that the layers and `--help` do not wait for the rest.
 _HOMES = {

@@ -13,9 +13,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .kernels import onnx
-from .kernels.autograd import max_plus
-from .kernels.window import Window, compute_dtype
+from .ops.max_plus import onnx
+from .ops.max_plus.autograd import max_plus
+from .ops.max_plus.window import Window, compute_dtype
 
 __all__ = [
     "black_hat2d",

@@ -9,7 +9,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from morphtransformer.functional import erosion2d
-from morphtransformer.kernels import gpu, library
+from morphtransformer.ops import register
+from morphtransformer.ops.max_plus import gpu
 
 target = GPUTarget("cuda", int(sys.argv[1]), 32)
 triton.runtime.driver.set_active(
@@ -26,7 +27,7 @@ def compile_only(run, *arguments, warmup, **constants):
 for name, kernel in vars(gpu.triton_kernels).items():
     if isinstance(kernel, triton.JITFunction) and not name.startswith("_"):
         kernel.run = functools.partial(compile_only, kernel.run)
-library.backend = lambda _: gpu
+register.backend = lambda *_: gpu
 
 for dtype, groups, beta, long_offsets in [
     (torch.float32, 32, None, False),

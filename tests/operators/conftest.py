@@ -1,3 +1,5 @@
+import importlib
+
 import pytest
 import torch
 
@@ -5,7 +7,7 @@ import torch
 @pytest.fixture(params=["numba", "torch", "triton"])
 def backend(request, monkeypatch):
     """Runs a test on each back end: Triton's on a GPU if there is one, and otherwise in its interpreter."""
-    from morphtransformer.kernels import library, reference
+    from morphtransformer.ops import register
 
     if request.param == "triton":
         pytest.importorskip("triton")
@@ -14,6 +16,6 @@ def backend(request, monkeypatch):
                 yield request.param
             return
     if request.param != "numba":
-        chosen = reference if request.param == "torch" else pytest.importorskip("morphtransformer.kernels.gpu")
-        monkeypatch.setattr(library, "backend", lambda _: chosen)
+        name = "reference" if request.param == "torch" else "gpu"
+        monkeypatch.setattr(register, "backend", lambda package, _: importlib.import_module(f"{package}.{name}"))
     yield request.param

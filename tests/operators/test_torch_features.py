@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from morphtransformer import functional as M
 from morphtransformer import nn
-from morphtransformer.kernels.library import forward_op
+from morphtransformer.ops.max_plus import library
 
 BETAS = pytest.mark.parametrize("beta", [None, 2.0])
 
@@ -87,7 +87,7 @@ def test_backward_through_vmap(beta):
 def test_opcheck(beta, layout):
     x, w = operands()
     x = x.detach().to(memory_format=layout).requires_grad_()
-    results = torch.library.opcheck(forward_op, (x, w, [1, 2, 1, 1, 0, 1, 1, 1, 2, -1], beta, True))
+    results = torch.library.opcheck(library.forward.op, (x, w, [1, 2, 1, 1, 0, 1, 1, 1, 2, -1], beta, True))
     assert set(results.values()) == {"SUCCESS"}
 
 

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from morphtransformer.functional import dilation2d
 
-gpu = pytest.importorskip("morphtransformer.kernels.gpu")
+gpu = pytest.importorskip("morphtransformer.ops.max_plus.gpu")
 on_triton = pytest.mark.parametrize("backend", ["triton"], indirect=True)
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function, forward_ad
+from torch.autograd import Function
 
-from .library import backward_op, call_backward, call_forward, forward_op, library
+from . import library
 from .reference import at_winners
 from .window import Window, compute_dtype
 
@@ -19,7 +19,7 @@ class _MaxPlus(Function):
 
     @staticmethod
     def forward(input: Tensor, weight: Tensor, window: Sequence[int], beta: float, track: bool) -> Any:
-        return call_forward(input, weight, window, beta, track)
+        return library.forward.below_autograd(input, weight, window, beta, track)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
@@ -37,7 +37,9 @@ class _MaxPlus(Function):
         if grad is None:
             return (None,) * 5
         wanted = ctx.needs_input_grad[:2]
-        grads = _scatter(torch.is_grad_enabled(), grad, *_saved(ctx), *ctx.sizes, ctx.window, ctx.beta, wanted)
+        grads = library.backward(
+            grad, *_saved(ctx), *ctx.sizes, ctx.window, ctx.beta, wanted, recorded=torch.is_grad_enabled()
+        )
         return grads[0] if wanted[0] else None, grads[1] if wanted[1] else None, None, None, None
 
     @staticmethod
@@ -54,7 +56,7 @@ class _MaxPlusBackward(Function):
 
     @staticmethod
     def forward(*arguments: Any) -> Any:
-        return call_backward(*arguments)
+        return library.backward.below_autograd(*arguments)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
@@ -74,13 +76,15 @@ class _MaxPlusBackward(Function):
     def jvp(ctx: Any, grad: Tensor, *_: Any) -> Any:
         if ctx.beta:
             raise NotImplementedError(_SOFT_LIMIT.format("second derivative"))
-        return _scatter(True, grad, *ctx.saved_tensors, None, None, *ctx.sizes, ctx.window, ctx.beta, ctx.wanted)
+        return library.backward(
+            grad, *ctx.saved_tensors, None, None, *ctx.sizes, ctx.window, ctx.beta, ctx.wanted, recorded=True
+        )
 
 
 def _saved(ctx: Any) -> tuple[Tensor, Tensor | None, Tensor | None]:
     state, input, weight = ctx.saved_tensors
     if not ctx.track:  # the call could not tell that a derivative would be asked for
-        state = _apply(False, input, weight, ctx.window, ctx.beta, True)[1]
+        state = library.forward(input, weight, ctx.window, ctx.beta, True)[1]
     return (state, input, weight) if ctx.beta else (state, None, None)
 
 
@@ -92,32 +96,10 @@ def _gather(ctx: Any, input: Tensor | None, weight: Tensor | None, winners: Tens
     return at_winners(input, weight, winners, Window(*ctx.window))
 
 
-def _entry(function: Any, op: Any) -> Any:
-    """How to apply `function`. Only `torch.func` needs `setup_context`, which costs more than a small image."""
-
-    def forward(ctx: Any, *inputs: Any) -> Any:
-        outputs = function.forward(*inputs)
-        function.setup_context(ctx, inputs, outputs)
-        return outputs
-
-    methods = {"forward": forward, "backward": function.backward, "jvp": function.jvp}
-    quick: Any = type(function.__name__, (Function,), {name: staticmethod(f) for name, f in methods.items()})
-    library.impl(op, quick.apply, "Autograd")
-
-    def apply(recorded: bool, *inputs: Any) -> Any:
-        if torch._C._are_functorch_transforms_active():
-            return function.apply(*inputs)
-        return quick.apply(*inputs) if recorded or forward_ad._current_level >= 0 else function.forward(*inputs)
-
-    return apply
-
-
-_apply = _entry(_MaxPlus, forward_op)
-_scatter = _entry(_MaxPlusBackward, backward_op)
+library.forward.differentiate(_MaxPlus)
+library.backward.differentiate(_MaxPlusBackward)
 
 
 def max_plus(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
     track = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
-        return forward_op(input, weight, list(window), beta, track)[0]
-    return _apply(track, input, weight, window, beta, track)[0]
+    return library.forward(input, weight, window, beta, track, recorded=track)[0]

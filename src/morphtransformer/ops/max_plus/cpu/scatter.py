@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from .launch import CALL, NEXT_TASK, compiled, helper
+from ...runtime.compiler import compiled, helper
+from ...runtime.simd import advanced, pointer, record_at, shifted, take_ticket
+from ...runtime.threads import NEXT_TASK, share_of
+from .launch import CALL
 from .scatter_plan import SCATTER
-from .simd import advanced, pointer, record_at, shifted, take_ticket
-from .tiles import share_of
 
 
 @helper

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
+from ...runtime.threads import Record
 from ..window import Window
-from .plan import Record
 
 SCATTER = np.dtype([(name, np.int64) for name in ("loops", "tap_offsets", "run_step", "copy_step", "halves")])
 _SHORT_LOOP = 8

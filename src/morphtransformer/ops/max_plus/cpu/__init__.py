@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ...runtime.threads import with_huge_pages
 from .. import reference
 from ..window import Gradients, Window, compute_dtype, empty_images, is_channels_last
 from . import exponential
 from .jobs import gather_job, hard_forward_job, scatter_job, soft_job
-from .launch import IRREGULAR_WEIGHT, NAN_PIXEL, launch, with_huge_pages
+from .launch import IRREGULAR_WEIGHT, NAN_PIXEL, launch
 
 
 def _packed(weight: Tensor, lane_channels: Tensor | None) -> Tensor:

@@ -1,44 +1,13 @@
-"""The operator and its backward pass as `torch.library` operators, which torch can compile, export and map.
+"""The operator and its backward pass: what they allocate, how they reach a back end, and their rules for `vmap`."""
 
-`torch.library.custom_op` is not used because its first call imports the compiler, which takes a second.
-"""
-
-import functools
-import importlib
 from collections.abc import Sequence
-from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._C import DispatchKey, DispatchKeySet
 
-from ..devices import has_triton
-from . import reference
+from .. import register
 from .window import NO_WINNER, Window, compute_dtype, empty_images, is_channels_last, winner_dtype
-
-library = torch.library.Library("morphtransformer", "DEF")
-_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
-library.define(
-    "max_plus(Tensor input, Tensor weight, int[] window, float beta, bool track) -> (Tensor, Tensor)", tags=_TAGS
-)
-library.define(
-    "max_plus_backward(Tensor grad, Tensor state, Tensor? input, Tensor? weight, SymInt[] input_size,"
-    " SymInt[] weight_size, int[] window, float beta, bool[] wanted) -> (Tensor, Tensor)",
-    tags=_TAGS,
-)
-forward_op = torch.ops.morphtransformer.max_plus.default
-backward_op = torch.ops.morphtransformer.max_plus_backward.default
-
-
-@functools.cache
-def backend(device_type: str) -> ModuleType:
-    """Imported on first use, because Numba and Triton are slow to import."""
-    if device_type == "cpu":
-        return importlib.import_module(".cpu", __package__)
-    if device_type == "cuda" and has_triton():
-        return importlib.import_module(".gpu", __package__)
-    return reference
 
 
 def _forward_results(
@@ -51,7 +20,7 @@ def _forward_results(
 
 
 def _forward(input: Tensor, weight: Tensor, window: Sequence[int], beta: float, track: bool) -> tuple[Tensor, Tensor]:
-    window = Window._make(window)
+    window = window if isinstance(window, Window) else Window._make(window)
     # The kernels follow raw addresses, and this operator can be called without `functional`'s checks.
     if (weight.dtype, weight.device, weight.shape[1] * window.groups, weight.shape[0] % window.groups) != (
         compute_dtype(input.dtype), input.device, input.shape[1], 0
@@ -59,7 +28,8 @@ def _forward(input: Tensor, weight: Tensor, window: Sequence[int], beta: float, 
         raise ValueError("max_plus got a weight that does not suit its input; call functional.dilation2d")
     output, state = _forward_results(input, weight, window, beta, track)
     if input.numel() and output.numel():
-        backend(input.device.type).forward(input, weight.contiguous(), output, state if track else None, window, beta)
+        kernels = register.backend(__package__, input.device.type)
+        kernels.forward(input, weight.contiguous(), output, state if track else None, window, beta)
     else:
         output.fill_(-window.sign * torch.inf)
         state.fill_(NO_WINNER)
@@ -81,7 +51,7 @@ def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     if not (grad.numel() and all(input_size)):
         grad_input, grad_weight = _backward_results(*arguments)
         return grad_input.zero_(), grad_weight.zero_()
-    kernels, window = backend(grad.device.type), Window(*window)
+    kernels, window = register.backend(__package__, grad.device.type), Window(*window)
     if beta:
         found = kernels.soft_backward(grad, state, input, weight.contiguous(), window, beta, wanted)
     else:
@@ -93,34 +63,9 @@ def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     )
 
 
-def _below_autograd(op: Any, kernel: Any) -> Any:
-    """The dispatcher costs more than a small image does, so it is skipped when nothing is watching."""
-
-    def call(first: Tensor, second: Tensor, *others: Any) -> Any:
-        watched = torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled()
-        if not watched and _is_plain(first) and _is_plain(second):
-            return kernel(first, second, *others)
-        with torch._C._AutoDispatchBelowAutograd():
-            return op(first, second, *others)
-
-    return call
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    return torch._C._dispatch_keys(tensor).raw_repr() in _PLAIN_KEYS
-
-
-# Dense CPU tensors; not subclasses, wrappers of transforms, or views that are still to be negated.
-_DENSE = DispatchKeySet(DispatchKey.CPU) | DispatchKeySet(DispatchKey.AutocastCPU)
-_TRACKED = _DENSE | DispatchKeySet(DispatchKey.ADInplaceOrView) | DispatchKeySet(DispatchKey.AutogradCPU)
-_PLAIN_KEYS = {_DENSE.raw_repr(), _TRACKED.raw_repr()}
-call_forward, call_backward = _below_autograd(forward_op, _forward), _below_autograd(backward_op, _backward)
-
-
 def _fold(tensor: Tensor, mapped: int | None, count: int, into: int) -> Tensor:
     """Under `vmap` the mapped dimension joins the groups."""
-    stacked = tensor.expand(count, *tensor.shape) if mapped is None else tensor.movedim(mapped, 0)
-    return stacked.movedim(0, into).flatten(into, into + 1)
+    return register.mapped_first(tensor, mapped, count).movedim(0, into).flatten(into, into + 1)
 
 
 def _unfold(results: Sequence[Tensor], dimensions: Sequence[int | None], count: int) -> tuple[Any, Any]:
@@ -138,7 +83,7 @@ def _forward_mapped(
     count = info.batch_size
     input, weight = _fold(input, mapped[0], count, 1), _fold(weight, mapped[1], count, 0)
     return _unfold(
-        forward_op(input, weight, _more_groups(window, count), beta, track), (1, 1 if track else None), count
+        forward.op(input, weight, _more_groups(window, count), beta, track), (1, 1 if track else None), count
     )
 
 
@@ -149,14 +94,16 @@ def _backward_mapped(info: Any, mapped: Any, *arguments: Any) -> Any:
         t if t is None else _fold(t, m, count, into) for t, m, into in zip(tensors, mapped, (1, 1, 1, 0), strict=False)
     ]
     sizes = (images, channels * count, *size), (outputs * count, *element)
-    results = backward_op(*folded, *sizes, _more_groups(window, count), beta, wanted)
+    results = backward.op(*folded, *sizes, _more_groups(window, count), beta, wanted)
     return _unfold(results, (1 if wanted[0] else None, 0 if wanted[1] else None), count)
 
 
-for _op, _run, _results, _mapped in (
-    (forward_op, _forward, _forward_results, _forward_mapped),
-    (backward_op, _backward, _backward_results, _backward_mapped),
-):
-    library.impl(_op, _run, "CompositeExplicitAutograd")
-    torch.library.register_fake(_op, _results, lib=library)
-    torch.library.register_vmap(_op, _mapped, lib=library)
+forward = register.Operator(
+    "max_plus(Tensor input, Tensor weight, int[] window, float beta, bool track) -> (Tensor, Tensor)",
+    _forward, _forward_results, _forward_mapped,
+)  # fmt: skip
+backward = register.Operator(
+    "max_plus_backward(Tensor grad, Tensor state, Tensor? input, Tensor? weight, SymInt[] input_size,"
+    " SymInt[] weight_size, int[] window, float beta, bool[] wanted) -> (Tensor, Tensor)",
+    _backward, _backward_results, _backward_mapped,
+)  # fmt: skip

@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic
 
-from .simd import I64, VECTOR_BYTES, broadcast, call_llvm, emits, opaque, vector_at, vector_of
+from ...runtime.simd import I64, VECTOR_BYTES, broadcast, call_llvm, emits, opaque, vector_at, vector_of
 
 # Zen 5 adds and takes maxima on the same two ports. `x * 1 + w` is exact, and runs on the other two.
 _ADD_BY_MULTIPLYING = (config.CPU_NAME or binding.get_host_cpu_name()) == "znver5"

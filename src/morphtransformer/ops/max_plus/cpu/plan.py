@@ -7,13 +7,14 @@ computed together.
 """
 
 import functools
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
 
+from ...runtime.simd import VECTOR_BYTES, WIDE
+from ...runtime.threads import Record
 from ..window import Window
-from .simd import VECTOR_BYTES, WIDE
 
 # What the lanes of a register run over: neighbouring pixels; the channels of a per-channel operator, for
 # one or more pixels; or output channels, for one pixel.
@@ -35,20 +36,6 @@ TILING = np.dtype(
     ]
     + [("beta", np.float64)]
 )
-
-
-class Record:
-    """A kernel's settings at a fixed address, and the tables that they point to."""
-
-    def __init__(self, dtype: np.dtype, **fields: Any) -> None:
-        self._tables = {
-            name: np.ascontiguousarray(value, np.int64)
-            for name, value in fields.items()
-            if isinstance(value, np.ndarray)
-        }
-        fields |= {name: table.ctypes.data for name, table in self._tables.items()}
-        self._record = np.array(tuple(fields[name] for name in dtype.names or ()), dtype)
-        self.address: int = self._record.ctypes.data
 
 
 class Tiling(NamedTuple):

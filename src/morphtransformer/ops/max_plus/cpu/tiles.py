@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .launch import helper
-from .simd import (
+from ...runtime.compiler import helper
+from ...runtime.simd import (
     any_nan,
     keep_nan,
     lane_count,
@@ -155,11 +155,6 @@ def move_output(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, bloc
         _copy_box(far, outside, buffer, inside, shape, scale, False)
     else:
         _copy_box(buffer, inside, far, outside, shape, scale, False)
-
-
-@helper
-def share_of(count: int, part: int, parts: int) -> tuple[int, int]:
-    return count * part // parts, count * (part + 1) // parts
 
 
 @helper

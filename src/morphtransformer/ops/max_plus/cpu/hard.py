@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.compiler import compiled
+from ...runtime.simd import pointer, record_at, shifted, take_ticket
+from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
 from ..window import NO_WINNER
 from .inner_loops import block_maximum, route_tile
-from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, NEXT_TASK, NEXT_THREAD, compiled, number_types
+from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, number_types
 from .plan import TILING, Lanes
-from .simd import pointer, record_at, shifted, take_ticket
 from .tiles import (
     IN,
     OUT,
@@ -18,7 +20,6 @@ from .tiles import (
     move_input,
     move_output,
     prefetch_vectors,
-    share_of,
     unit_after,
     unit_at,
 )

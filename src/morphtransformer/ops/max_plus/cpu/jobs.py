@@ -6,13 +6,14 @@ import math
 import torch
 from torch import Tensor
 
+from ...runtime.compiler import dtype_name
+from ...runtime.simd import WIDE
 from ..window import Window, compute_dtype
 from .hard import forward_kernel, gather_kernel
 from .launch import Job
 from .plan import tiling
 from .scatter import scatter_kernel
 from .scatter_plan import Sizes, scatter_plan
-from .simd import WIDE
 from .soft import soft_kernel
 
 # Work is counted in the sums of the hard maximum's inner loop.
@@ -23,10 +24,6 @@ _WORK_PER_EXPONENTIAL = 10
 _GATHERED_TAPS = 25 if WIDE else 9  # each needs a register
 _WHOLE_IMAGE_BYTES = 96 << 10
 _TASKS_PER_THREAD = 8  # evens out threads that start late or run slowly
-
-
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
 
 
 def _worthwhile(threads: int, output_size: Sizes, work_each: int) -> int:
@@ -57,7 +54,7 @@ def hard_forward_job(
 ) -> tuple[Job, Tensor | None]:
     """The job, and the order in which it wants the weights."""
     plan = tiling(input_size, weight_size, window, compute_dtype(dtype).itemsize, channels_last, 0.0)
-    kernel = forward_kernel(_name(dtype), winners and _name(winners), plan.lanes, plan.rows, plan.columns)
+    kernel = forward_kernel(dtype_name(dtype), winners and dtype_name(winners), plan.lanes, plan.rows, plan.columns)
     work = math.prod(weight_size[1:]) + _WORK_PER_OUTPUT
     threads = _worthwhile(threads, window.output_size(input_size, weight_size), work)
     shares = _free_shares(threads, input_size[0] * plan.tiles * plan.slabs, plan.blocks_per_slab)
@@ -83,7 +80,7 @@ def soft_job(
         shares = _fixed_shares(threads, input_size[0], plan.slabs, most_runs)
     else:
         shares = _free_shares(threads, input_size[0] * plan.tiles, plan.slabs)
-    kernel = soft_kernel(_name(dtype), plan.lanes, backward)
+    kernel = soft_kernel(dtype_name(dtype), plan.lanes, backward)
     return Job(kernel, plan.record, threads, input_size[0], *shares, plan.scratch_bytes), plan.lane_channels
 
 
@@ -109,7 +106,7 @@ def scatter_job(
     copies = 4 if outputs_per_weight > 256 * runs else 1
     # A float32 sum of a great many gradients drifts. Where each weight gets few, float64 would only cost time.
     sum_dtype = torch.float64 if outputs_per_weight > 64 else compute_dtype(dtype)
-    kernel = scatter_kernel(_name(dtype), _name(winners), _name(sum_dtype), *wanted)
+    kernel = scatter_kernel(dtype_name(dtype), dtype_name(winners), dtype_name(sum_dtype), *wanted)
     plan = scatter_plan(output_size, weight_size, strides, window, parts, halves, copies)
     return Job(kernel, plan, threads, output_size[0], runs, parts * (1 + halves)), runs * copies, sum_dtype
 
@@ -147,5 +144,5 @@ def gather_job(
     else:
         return None
     threads = min(_worthwhile(threads, output_size, _WORK_PER_SCATTER), output_size[0] * plan.tiles * plan.slabs)
-    kernel = gather_kernel(_name(dtype), kernel_h * kernel_w, pooling)
+    kernel = gather_kernel(dtype_name(dtype), kernel_h * kernel_w, pooling)
     return Job(kernel, plan.record, threads, output_size[0], threads, 1, plan.scratch_bytes)

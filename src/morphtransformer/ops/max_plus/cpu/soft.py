@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .launch import CALL, NEXT_TASK, NEXT_THREAD, compiled, helper
-from .plan import TILING, Lanes
-from .simd import (
+from ...runtime.compiler import compiled, helper
+from ...runtime.simd import (
     any_nan,
     exp_of_nonpositive,
     if_greater,
@@ -22,7 +21,10 @@ from .simd import (
     store_first,
     take_ticket,
 )
-from .tiles import ADD_OUT, IN, OUT, add_to_weight, fill, move_input, move_output, share_of, tile_corner
+from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
+from .launch import CALL
+from .plan import TILING, Lanes
+from .tiles import ADD_OUT, IN, OUT, add_to_weight, fill, move_input, move_output, tile_corner
 
 
 @helper

@@ -1,0 +1,1 @@
+"""The operators: a package for each, with a back end for each kind of device."""

@@ -1,0 +1,45 @@
+"""What a max-plus kernel is called with."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from ...runtime import threads
+
+IMAGES = np.dtype([(name, np.int64) for name in ("address", "image", "channel", "row", "column")])
+NAN_PIXEL, IRREGULAR_WEIGHT = threads.FIRST_FREE_COUNTER, threads.FIRST_FREE_COUNTER + 1
+CALL = threads.call_record(
+    "plan images tasks parts scratch weight weight_sums",
+    *((name, IMAGES) for name in ("input", "output", "state", "grad_input")),
+)
+_NO_IMAGES = (0,) * (IMAGES.itemsize // 8)
+
+
+def number_types(dtype: str) -> tuple[Any, Any]:
+    """The NumPy types in which a kernel finds a torch dtype in memory, and computes with it."""
+    return (np.uint16, np.float32) if dtype == "bfloat16" else (np.dtype(dtype).type,) * 2
+
+
+class Job(NamedTuple):
+    """A kernel and how its work is shared: `runs` ranges of the batch, each in `parts` ranges of channels."""
+
+    kernel: Any
+    plan: Any
+    threads: int
+    images: int
+    runs: int
+    parts: int
+    scratch_bytes: int = 0  # for each thread
+
+
+def launch(job: Job, weight: Tensor | None, weight_sums: Tensor | None, *images: Tensor | None) -> Sequence[int]:
+    """Run a job on `CALL`'s tensors, to its end. Returns the counters."""
+    kernel, plan, workers, count, runs, parts, scratch_bytes = job
+    workers = min(workers, runs * parts)
+    scratch = threads.scratch(workers * scratch_bytes)
+    fields = [0 if tensor is None else tensor.data_ptr() for tensor in (scratch, weight, weight_sums)]
+    for tensor in images:
+        fields += _NO_IMAGES if tensor is None else (tensor.data_ptr(), *tensor.stride())
+    return threads.launch(kernel, workers, plan.address, count, runs * parts, parts, *fields)

@@ -1,0 +1,116 @@
+"""Making a function a `torch.library` operator, which torch can compile, export, map and differentiate.
+
+`torch.library.custom_op` is not used because its first call imports the compiler, which takes a second.
+The operators' calls of private torch functions are all here.
+"""
+
+import functools
+import importlib
+import itertools
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch.autograd import Function, forward_ad
+from torch.overrides import has_torch_function
+
+from ..devices import has_triton
+
+TORCH_BINARY = torch._C.__file__
+
+_library = torch.library.Library("morphtransformer", "DEF")
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
+
+# Dense CPU tensors; not subclasses, wrappers of transforms, or views that are still to be negated.
+_DENSE = DispatchKeySet(DispatchKey.CPU) | DispatchKeySet(DispatchKey.AutocastCPU)
+_TRACKED = _DENSE | DispatchKeySet(DispatchKey.ADInplaceOrView) | DispatchKeySet(DispatchKey.AutogradCPU)
+_PLAIN_KEYS = {_DENSE.raw_repr(), _TRACKED.raw_repr()}
+
+
+@functools.cache
+def backend(package: str, device_type: str) -> ModuleType:
+    """An operator's `cpu`, `gpu` or `reference`. Imported on first use, because Numba and Triton are slow to import."""
+    name = "cpu" if device_type == "cpu" else "gpu" if device_type == "cuda" and has_triton() else "reference"
+    return importlib.import_module(f"{package}.{name}")
+
+
+class _Recorded(Function):
+    """Stands in for the function that is its last argument.
+
+    Only `torch.func` needs a function to have a `setup_context`, which makes a call cost more than a small image does.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Any:
+        inputs, ctx.function = arguments[:-1], arguments[-1]
+        outputs = ctx.function.forward(*inputs)
+        ctx.function.setup_context(ctx, inputs, outputs)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        return *ctx.function.backward(ctx, *grads), None
+
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        return ctx.function.jvp(ctx, *tangents[:-1])
+
+
+class Operator:
+    """`torch.ops.morphtransformer.<name>`, and the quickest correct way to call it.
+
+    `schema` starts with the tensors. `kernel` computes, `results` only allocates what it would return, and
+    `mapped` is the rule for `vmap`. Until `differentiate` is called, the tensors must not require gradients.
+    """
+
+    def __init__(
+        self, schema: str, kernel: Callable[..., Any], results: Callable[..., Any], mapped: Callable[..., Any]
+    ) -> None:
+        self.op = getattr(torch.ops.morphtransformer, _library.define(schema, tags=_TAGS)).default
+        self._kernel = kernel
+        kinds = (str(argument.type) for argument in self.op._schema.arguments)
+        self._tensors = len(list(itertools.takewhile("Tensor".__eq__, kinds)))
+        self._transform = self._record = self.below_autograd
+        _library.impl(self.op, kernel, "CompositeExplicitAutograd")
+        torch.library.register_fake(self.op, results, lib=_library)
+        torch.library.register_vmap(self.op, mapped, lib=_library)
+
+    def differentiate(self, function: type[Function]) -> None:
+        """`function` has a `setup_context`, its `forward` calls `below_autograd`, and its `backward` gives a tuple."""
+
+        def record(*arguments: Any) -> Any:
+            return _Recorded.apply(*arguments, function)
+
+        self._transform, self._record = function.apply, record
+        _library.impl(self.op, record, "Autograd")
+
+    def below_autograd(self, *arguments: Any) -> Any:
+        """The dispatcher costs more than a small image does, so it is skipped when nothing is watching."""
+        if not (torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled()):
+            for tensor in arguments[: self._tensors]:
+                if torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEYS:
+                    break
+            else:
+                return self._kernel(*arguments)
+        with torch._C._AutoDispatchBelowAutograd():
+            return self.op(*arguments)
+
+    def __call__(self, *arguments: Any, recorded: bool = False) -> Any:
+        """`recorded` says that a backward pass may follow."""
+        if torch.compiler.is_compiling() or torch._C._is_tracing():
+            return self.op(*arguments)
+        if torch._C._are_functorch_transforms_active():
+            return self._transform(*arguments)
+        if has_torch_function(arguments[: self._tensors]):  # a subclass wraps the results; the kernel never sees it
+            return self.op(*arguments)
+        if recorded or forward_ad._current_level >= 0:
+            return self._record(*arguments)
+        return self.below_autograd(*arguments)
+
+
+def mapped_first(tensor: Tensor, mapped: int | None, count: int) -> Tensor:
+    """For a rule of `vmap`: the tensor with the mapped dimension in front, whether it had one or not."""
+    return tensor.expand(count, *tensor.shape) if mapped is None else tensor.movedim(mapped, 0)

@@ -1,0 +1,1 @@
+"""What every CPU kernel runs on: the compile cache, threads and vector registers."""
