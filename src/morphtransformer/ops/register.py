@@ -72,7 +72,7 @@ class Operator:
         self.op = getattr(torch.ops.morphtransformer, _library.define(schema, tags=_TAGS)).default
         self._kernel = kernel
         kinds = (str(argument.type) for argument in self.op._schema.arguments)
-        self._tensors = len(list(itertools.takewhile("Tensor".__eq__, kinds)))
+        self._tensors = len(list(itertools.takewhile(lambda kind: "Tensor" in kind, kinds)))
         self._transform = self._record = self.below_autograd
         _library.impl(self.op, kernel, "CompositeExplicitAutograd")
         torch.library.register_fake(self.op, results, lib=_library)
@@ -91,7 +91,7 @@ class Operator:
         """The dispatcher costs more than a small image does, so it is skipped when nothing is watching."""
         if not (torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled()):
             for tensor in arguments[: self._tensors]:
-                if torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEYS:
+                if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEYS:
                     break
             else:
                 return self._kernel(*arguments)

@@ -10,8 +10,8 @@ from numba import types
 from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
-WIDE = "+avx512f" in _FEATURES  # 32 registers of 64 bytes; otherwise room for 16 of 32 bytes
+FEATURES = config.CPU_FEATURES if config.CPU_FEATURES is not None else codegen.get_host_cpu_features()
+WIDE = "+avx512f" in FEATURES  # 32 registers of 64 bytes; otherwise room for 16 of 32 bytes
 VECTOR_BYTES = 64 if WIDE else 32
 
 I32, I64 = ir.IntType(32), ir.IntType(64)

@@ -1,0 +1,100 @@
+"""Dilation and erosion by a fixed footprint, and their compositions.
+
+A footprint's rank picks the last axes of `x`, and all others are batch. `origin` moves its centre, as in SciPy.
+Outside the image nothing wins, unless `border` gives a value.
+"""
+
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..ops.flat.library import extreme
+from ..ops.flat.window import comparable, limits
+from .footprints import Footprint, Origin, mask_and_size, origins
+from .images import check_images
+
+
+def _checked_border(border: Any, dtype: torch.dtype) -> float:
+    if not isinstance(border, numbers.Real):
+        raise TypeError(f"border must be a Python number or None, not {type(border).__name__}")
+    value: Any = border
+    if dtype.is_floating_point:
+        return float(value)
+    low, high = limits(dtype)
+    if not (low <= value <= high and value == int(value)):
+        raise ValueError(f"border must be a whole number from {low:d} to {high:d} for {dtype}, not {border!r}")
+    return int(value)
+
+
+def _filtered(x: Tensor, footprint: Footprint, origin: Origin, border: float | None, *signs: int) -> Tensor:
+    """Dilates for each sign of 1 and erodes for each -1, in turn."""
+    if type(footprint) is int and footprint > 0:  # the usual case, where reading it would cost a small image's time
+        mask, size = None, (footprint, footprint)
+    else:
+        mask, size = mask_and_size(footprint)
+    if isinstance(x, Tensor) and x.dim() < len(size):
+        raise ValueError(
+            f"the footprint {list(size)} has more axes than x {list(x.shape)}; give one of lower rank, such as (3,)"
+        )
+    check_images("x", x, len(size))
+    shifts = origins(origin, size)
+    if border is not None:
+        border = _checked_border(border, x.dtype)
+    track = x.requires_grad and torch.is_grad_enabled()
+    for sign in signs:
+        x = extreme(x, mask, size, shifts, sign, border, track, recorded=track)[0]
+    return x
+
+
+def _difference(high: Tensor, low: Tensor, signed: bool) -> Tensor:
+    """Stops at the ends of an integer's range where it would wrap round, and at 0 unless it is `signed`."""
+    if high.dtype == torch.bool:
+        return high > low
+    if high.is_floating_point():
+        return high - low if signed else (high - low).clamp_min_(0)
+    dtype, high, low = high.dtype, comparable(high), comparable(low)
+    least, most = limits(high.dtype)
+    if signed and dtype.is_signed:  # first, `high` is kept within the dtype's range of `low`
+        high = torch.minimum(high, low.clamp(max=0).add_(most))
+        return torch.maximum(high, low.clamp(min=0).add_(least)).sub_(low)
+    rise = torch.maximum(high, low).sub_(low)
+    if dtype.is_signed:
+        return rise.masked_fill_(rise < 0, most)
+    return rise if rise.dtype == dtype else rise.view(dtype)
+
+
+def dilate(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
+    """The maximum under the mirrored footprint: each pixel spreads over the footprint's shape."""
+    return _filtered(x, footprint, origin, border, 1)
+
+
+def erode(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
+    """The minimum under the footprint."""
+    return _filtered(x, footprint, origin, border, -1)
+
+
+def opening(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
+    """Erosion, then dilation: removes bright detail that the footprint does not fit into."""
+    return _filtered(x, footprint, origin, border, -1, 1)
+
+
+def closing(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
+    """Dilation, then erosion: fills dark detail that the footprint does not fit into."""
+    return _filtered(x, footprint, origin, border, 1, -1)
+
+
+def gradient(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
+    """Dilation minus erosion: the strength of edges, or a mask's boundary."""
+    return _difference(_filtered(x, footprint, origin, border, 1), _filtered(x, footprint, origin, border, -1), True)
+
+
+def top_hat(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
+    """`x` minus its opening: the bright detail alone. Never negative."""
+    return _difference(x, _filtered(x, footprint, origin, border, -1, 1), False)
+
+
+def black_hat(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
+    """The closing minus `x`: the dark detail alone. Never negative."""
+    return _difference(_filtered(x, footprint, origin, border, 1, -1), x, False)

@@ -1,0 +1,1 @@
+"""The maximum or minimum over a fixed footprint, and its back ends."""

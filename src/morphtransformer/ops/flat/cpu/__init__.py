@@ -1,0 +1,75 @@
+"""The CPU back end, on one Numba kernel for each width of pixel."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...runtime.threads import launch, scratch, with_huge_pages
+from ..window import Window, is_interleaved, three_axes
+from .kernel import extreme_kernel
+from .keys import coding_of
+from .plan import Plan, plan_for
+
+
+@functools.lru_cache(maxsize=256)
+def _job(
+    shape: Sequence[int], dtype: torch.dtype, window: Window, sign: int, track: bool, interleaved: bool, threads: int
+) -> tuple[Any, list[Plan]]:
+    """The kernel, and a plan for each of its launches."""
+    spacing = shape[-window.ndim - 1] if interleaved else 1
+    depth, height, width = three_axes(shape[-window.ndim :])
+    width *= spacing
+    images = math.prod(shape) // (depth * height * width)
+    settings = dtype.itemsize << track, coding_of(dtype, sign), threads
+    if window.mask is None and window.size[0] > 1:  # along the depth first, with whole planes for rows
+        deep = Window(3, (0, window.first[0], 0), (1, window.size[0], 1))
+        plans = [plan_for(images, (1, depth, height * width), deep, 1, *settings)]
+        window = Window(3, (0, *window.first[1:]), (1, *window.size[1:]))
+        if (window.first, window.size) != ((0, 0, 0), (1, 1, 1)):
+            plans.append(plan_for(images, (depth, height, width), window, spacing, *settings))
+    elif (window.first[:2], window.size[:2]) == ((0, 0), (1, 1)) and not track:  # every row is on its own
+        plans = [plan_for(1, (1, images * depth * height, width), window, spacing, *settings)]
+    else:
+        plans = [plan_for(images, (depth, height, width), window, spacing, *settings)]
+    return extreme_kernel(dtype.itemsize, track), plans
+
+
+def _launch(
+    kernel: Any, plan: Plan, input: Tensor, output: Tensor, winners: Tensor | None, earlier_winners: Tensor | None
+) -> None:
+    buffers = scratch(plan.scratch_bytes)
+    launch(
+        kernel, plan.threads, plan.record.address, buffers.data_ptr(), input.data_ptr(),
+        with_huge_pages(output).data_ptr(), 0 if winners is None else with_huge_pages(winners).data_ptr(),
+        0 if earlier_winners is None else earlier_winners.data_ptr(),
+    )  # fmt: skip
+
+
+def _forward_in_halves(input: Tensor, output: Tensor, winners: Tensor, window: Window, sign: int) -> None:
+    """A tracked key is half pixel and half index, so the narrower of the two is widened."""
+    wide = max(input.itemsize, winners.itemsize) == 8
+    pixels = input.to(torch.float64 if wide else torch.float32).contiguous()
+    best, places = torch.empty_like(pixels), torch.empty_like(pixels, dtype=torch.int64 if wide else torch.int32)
+    forward(pixels, best, places, window, sign)
+    output.copy_(best)
+    winners.copy_(places)
+
+
+def forward(input: Tensor, output: Tensor, winners: Tensor | None, window: Window, sign: int) -> None:
+    track, interleaved = winners is not None, False
+    if winners is not None and (input.itemsize != winners.itemsize or not output.is_contiguous()):
+        return _forward_in_halves(input, output, winners, window, sign)
+    if not input.is_contiguous():
+        interleaved = is_interleaved(input, window.ndim)
+        input = input if interleaved else input.contiguous()
+    kernel, plans = _job(input.shape, input.dtype, window, sign, track, interleaved, torch.get_num_threads())
+    earlier_winners = None
+    if len(plans) > 1:
+        between, earlier_winners = torch.empty_like(input), None if winners is None else torch.empty_like(winners)
+        _launch(kernel, plans[0], input, between, earlier_winners, None)
+        input = between
+    _launch(kernel, plans[-1], input, output, winners, earlier_winners)

@@ -1,0 +1,198 @@
+"""The kernel. A thread copies a tile, with its surroundings, into a buffer of keys, and runs the passes there in place.
+
+The copy can also take the maximum over a `run` of rows, at a cost that does not depend on their number (van Herk, and
+Gil and Werman): rows are cut into blocks of `run`, and each window is the end of one block and the start of the next.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ...runtime.compiler import compiled, helper
+from ...runtime.simd import pointer, record_at, shifted, take_ticket
+from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
+from .keys import REGISTER_BYTES, larger, load, neutral_keys, read_keys, store, write_pixels
+from .plan import PASS, PLAN, ROWS
+
+CALL = call_record("plan scratch input output winners earlier_winners")
+_OF_BYTES = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64, 16: np.complex128}  # only their sizes matter
+
+
+@helper
+def _fill(row: Any, start: int, end: int, lanes: int) -> None:
+    for x in range(start, end, lanes):
+        store(row, x, neutral_keys(row))
+
+
+@helper
+def _merge(keys: Any, x: int, before: Any, after: Any, joined: Any) -> None:
+    if before is not None:
+        keys = larger(keys, load(before, x))
+    store(after, x, keys)
+    if joined is not None:
+        store(joined, x, larger(keys, load(joined, x)))
+
+
+@helper
+def _merge_row(source: Any, start: int, count: int, lanes: int, before: Any, after: Any, joined: Any) -> None:
+    """`after` becomes the larger of `before` and `count` pixels, and `joined` the larger of itself and that."""
+    if count >= lanes:
+        x, last = 0, count - lanes
+        while x < last:
+            _merge(read_keys(after, source, start + x, None), x, before, after, joined)
+            x += lanes
+        _merge(read_keys(after, source, start + last, None), last, before, after, joined)
+    else:
+        _merge(read_keys(after, source, start, count), 0, before, after, joined)
+
+
+@helper
+def _load_plane(
+    plan: Any, source: Any, table: Any, spare: Any, lanes: int, corner: Any, rows: int, columns: int
+) -> None:
+    """`spare` holds a row of neutral keys, and then room for another row."""
+    z, top, left = corner
+    height, width, pitch, run = plan.height, plan.width, plan.pitch, plan.run
+    skipped = max(0, -left)
+    count = min(width, left + columns) - left - skipped
+    if count <= 0 or not 0 <= z < plan.depth:
+        _fill(table, 0, rows * pitch, lanes)
+        return
+    for row in range(rows):
+        _fill(table, row * pitch, row * pitch + skipped, lanes)
+        _fill(table, row * pitch + skipped + count // lanes * lanes, row * pitch + columns, lanes)
+    table, start, running = shifted(table, skipped), (z * height + top) * width + left + skipped, shifted(spare, pitch)
+    store(running, (count - 1) // lanes * lanes, neutral_keys(table))
+    block = 0
+    while block < rows:
+        end = min(block + run, rows)
+        before = spare
+        for row in range(max(end, min(block + run, height - top)) - 1, block - 1, -1):
+            after = shifted(table, min(row, end - 1) * pitch)
+            if 0 <= top + row < height:
+                _merge_row(source, start + row * width, count, lanes, before, after, None)
+            else:
+                for x in range(0, count, lanes):
+                    store(after, x, load(before, x))
+            before = after
+        before = spare
+        for row in range(block + 1, end):
+            joined = shifted(table, row * pitch)
+            if 0 <= top + row + run - 1 < height:
+                _merge_row(source, start + (row + run - 1) * width, count, lanes, before, running, joined)
+                before = running
+            else:
+                for x in range(0, count, lanes):
+                    store(joined, x, larger(load(joined, x), load(before, x)))
+        block = end
+
+
+@helper
+def _best_of_rows(at: Any, pitch: int, offsets: Any, count: int) -> Any:
+    """The maximum over the offsets, for a register in each of `ROWS` rows."""
+    second, third, fourth = shifted(at, pitch), shifted(at, 2 * pitch), shifted(at, 3 * pitch)
+    offset = offsets[0]
+    a, b, c, d = load(at, offset), load(second, offset), load(third, offset), load(fourth, offset)
+    number = 1
+    while number < count:
+        offset = offsets[number]
+        a, b = larger(a, load(at, offset)), larger(b, load(second, offset))
+        c, d = larger(c, load(third, offset)), larger(d, load(fourth, offset))
+        number += 1
+    return a, b, c, d
+
+
+@helper
+def _run_pass(plan: Any, step: Any, table: Any, lanes: int, planes: int, rows: int, columns: int) -> None:
+    pitch, offsets, count, target = plan.pitch, pointer(step.offsets, np.int64), step.count, step.target
+    columns += step.more_columns
+    for z in range(planes + step.more_planes):
+        for y in range(0, rows + step.more_rows, ROWS):
+            for x in range(0, columns, lanes):
+                at = shifted(table, z * plan.plane_pitch + y * pitch + x)
+                a, b, c, d = _best_of_rows(at, pitch, offsets, count)
+                store(at, target, a)
+                store(at, target + pitch, b)
+                store(at, target + 2 * pitch, c)
+                store(at, target + 3 * pitch, d)
+
+
+@helper
+def _write_rows(target: Any, start: int, width: int, rows: int, best: Any, count: Any) -> None:
+    write_pixels(target, start, best[0], count)
+    if rows > 1:
+        write_pixels(target, start + width, best[1], count)
+    if rows > 2:
+        write_pixels(target, start + 2 * width, best[2], count)
+    if rows > 3:
+        write_pixels(target, start + 3 * width, best[3], count)
+
+
+@helper
+def _last_pass(plan: Any, step: Any, table: Any, lanes: int, target: Any, start: int, rows: int, columns: int) -> None:
+    pitch, width, offsets, count = plan.pitch, plan.width, pointer(step.offsets, np.int64), step.count
+    for y in range(0, rows, ROWS):
+        for even_x in range(0, columns, lanes):
+            x = max(0, min(even_x, columns - lanes))  # the last register overlaps the one before
+            best = _best_of_rows(shifted(table, y * pitch + x), pitch, offsets, count)
+            if columns >= lanes:
+                _write_rows(target, start + y * width + x, width, rows - y, best, None)
+            else:
+                _write_rows(target, start + y * width, width, rows - y, best, columns)
+
+
+@compiled
+def extreme_kernel(itemsize: int, track: bool) -> Any:
+    """A task is a range of the tiles of all images."""
+    pixel, key = _OF_BYTES[itemsize], _OF_BYTES[itemsize << track]
+    lanes, pass_bytes = REGISTER_BYTES // (itemsize << track), PASS.itemsize
+
+    def kernel(address: int) -> None:
+        call, counters = record_at(address, CALL), pointer(address, np.int64)
+        plan = record_at(call.plan, PLAN)
+        spare = pointer(call.scratch + take_ticket(counters, NEXT_THREAD) * plan.scratch_bytes, key)
+        table = shifted(spare, 2 * plan.pitch)
+        coding, pixels = (plan.magnitude, plan.flip, plan.wrap), plan.depth * plan.height * plan.width
+        last = record_at(plan.passes + (plan.pass_count - 1) * pass_bytes, PASS)
+        _fill(spare, 0, plan.pitch, lanes)
+        while True:
+            task = take_ticket(counters, NEXT_TASK)
+            if task >= plan.tasks:
+                break
+            first, end = share_of(plan.tiles, task, plan.tasks)
+            for tile in range(first, end):
+                strip, x = tile // plan.tiles_across, tile % plan.tiles_across * plan.tile_width
+                slab, y = strip // plan.tiles_down, strip % plan.tiles_down * plan.tile_height
+                image, z = slab // plan.tiles_deep, slab % plan.tiles_deep * plan.tile_depth
+                planes, rows = min(plan.tile_depth, plan.depth - z), min(plan.tile_height, plan.height - y)
+                columns, skip = min(plan.tile_width, plan.width - x), image * pixels * itemsize
+                earlier = pointer(call.earlier_winners + skip if call.earlier_winners else 0, pixel)
+                source = coding, pointer(call.input + skip, pixel), earlier
+                target = coding, pointer(call.output + skip, pixel), pointer(call.winners + skip, pixel), pixels
+                for plane in range(planes + plan.more_planes):
+                    _load_plane(
+                        plan, source, shifted(table, plane * plan.plane_pitch), spare, lanes,
+                        (z + plane + plan.front, y + plan.top, x + plan.left),
+                        rows + plan.more_rows, (columns + plan.more_columns + lanes - 1) // lanes * lanes,
+                    )  # fmt: skip
+                done = 0
+                while done < rows:
+                    band, band_rows = shifted(table, done * plan.pitch), min(plan.band_height, rows - done)
+                    for number in range(plan.pass_count - 1):
+                        step = record_at(plan.passes + number * pass_bytes, PASS)
+                        _run_pass(plan, step, band, lanes, planes, band_rows, columns)
+                    for plane in range(planes):
+                        start = ((z + plane) * plan.height + y + done) * plan.width + x
+                        _last_pass(
+                            plan,
+                            last,
+                            shifted(band, plane * plan.plane_pitch),
+                            lanes,
+                            target,
+                            start,
+                            band_rows,
+                            columns,
+                        )
+                    done += band_rows
+
+    return kernel

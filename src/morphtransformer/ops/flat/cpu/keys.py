@@ -1,0 +1,184 @@
+"""Registers of *keys*: signed integers that are ordered as the pixels are, so that one kernel serves every dtype.
+
+A pixel's bits become its key in three reversible steps, whose constants are a `Coding`. A negative float has its
+magnitude inverted. An `xor` reverses the order for a minimum, and moves unsigned integers into the signed range. A
+subtraction wraps the NaNs below the lowest number round to the top, where they win. The neutral value's key is then the
+lowest integer.
+
+To track winners a key is twice as wide as its pixel, and its lower half holds the pixel's index, inverted.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ...runtime.simd import FEATURES, I32, Vector, broadcast, call_llvm, emits, vector_at
+
+REGISTER_BYTES = 64  # without AVX-512, the compiler uses several registers for one
+_MASKS_ANY_WIDTH = "+avx512bw" in FEATURES
+
+
+class Coding(NamedTuple):
+    magnitude: int
+    flip: int
+    wrap: int
+
+
+def coding_of(dtype: torch.dtype, sign: int) -> Coding:
+    lowest, reverse = -(1 << 8 * dtype.itemsize - 1), -(sign < 0)
+    if dtype.is_floating_point:
+        if dtype.itemsize == 1:
+            raise TypeError(f"{dtype} is not supported; convert the image with .half()")
+        return Coding(~lowest, reverse, round(1 / torch.finfo(dtype).eps) - 1)
+    if dtype == torch.bool:
+        return Coding(0, lowest + (sign < 0), 0)
+    return Coding(0, reverse if dtype.is_signed else reverse ^ lowest, 0)
+
+
+def _keys_of(start: Any) -> Vector:
+    bits = start.dtype.bitwidth
+    return Vector(types.Integer(f"int{bits}"), REGISTER_BYTES * 8 // bits)
+
+
+def _every(vector: Any, number: int) -> Any:
+    return vector([number] * vector.count)
+
+
+def _lowest(vector: Any) -> Any:
+    return _every(vector, -(1 << vector.element.width - 1))
+
+
+def _spread(builder: Any, scalar: Any, vector: Any) -> Any:
+    return broadcast(builder, builder.trunc(scalar, vector.element), vector.count)
+
+
+def _first_lanes(builder: Any, count: Any, vector: Any) -> Any:
+    return builder.icmp_signed("<", vector(list(range(vector.count))), _spread(builder, count, vector))
+
+
+def _copy_lanes(builder: Any, target: Any, source: Any, count: Any, vector: Any) -> None:
+    cgutils.raw_memcpy(builder, target, source, count, vector.element.width // 8)
+
+
+def _read(builder: Any, start: Any, offset: Any, vector: Any, count: Any | None) -> Any:
+    """With a `count`, touches only so many elements."""
+    source = vector_at(builder, start, offset, vector)
+    if count is None:
+        return builder.load(source, align=1)
+    if _MASKS_ANY_WIDTH or vector.element.width >= 32:
+        arguments = source, I32(1), _first_lanes(builder, count, vector), vector(None)
+        return call_llvm(builder, "llvm.masked.load.{}.p0", vector, vector, *arguments)
+    spare = cgutils.alloca_once(builder, vector)
+    _copy_lanes(builder, spare, source, count, vector)
+    return builder.load(spare)
+
+
+def _write(builder: Any, start: Any, offset: Any, values: Any, count: Any | None) -> None:
+    vector = values.type
+    target = vector_at(builder, start, offset, vector)
+    if count is None:
+        builder.store(values, target, align=1)
+    elif _MASKS_ANY_WIDTH or vector.element.width >= 32:
+        arguments = values, target, I32(1), _first_lanes(builder, count, vector)
+        call_llvm(builder, "llvm.masked.store.{}.p0", vector, ir.VoidType(), *arguments)
+    else:
+        _copy_lanes(builder, target, cgutils.alloca_once_value(builder, values), count, vector)
+
+
+def _constants(builder: Any, coding: Any, vector: Any) -> list[Any]:
+    return [_spread(builder, constant, vector) for constant in cgutils.unpack_tuple(builder, coding)]
+
+
+def _magnitude_inverted(builder: Any, bits: Any, magnitude: Any) -> Any:
+    negative = builder.ashr(bits, _every(bits.type, bits.type.element.width - 1))
+    return builder.xor(bits, builder.and_(negative, magnitude))
+
+
+def _encoded(builder: Any, bits: Any, coding: Any) -> Any:
+    magnitude, flip, wrap = _constants(builder, coding, bits.type)
+    if bits.type.element.width == 8:  # never a float
+        return builder.xor(bits, flip)
+    return builder.sub(builder.xor(_magnitude_inverted(builder, bits, magnitude), flip), wrap)
+
+
+def _decoded(builder: Any, keys: Any, coding: Any) -> Any:
+    magnitude, flip, wrap = _constants(builder, coding, keys.type)
+    if keys.type.element.width == 8:
+        return builder.xor(keys, flip)
+    return _magnitude_inverted(builder, builder.xor(builder.add(keys, wrap), flip), magnitude)
+
+
+def _with_true_ties(builder: Any, bits: Any, coding: Any) -> Any:
+    """Both zeros become one value, and so do all NaNs, so that the index decides between them."""
+    magnitude, _, wrap = _constants(builder, coding, bits.type)
+    size, infinity = builder.and_(bits, magnitude), builder.xor(magnitude, wrap)
+    bits = builder.select(builder.icmp_signed("==", size, bits.type(None)), size, bits)
+    return builder.select(builder.icmp_signed(">", size, infinity), magnitude, bits)
+
+
+@intrinsic
+def read_keys(typer: Any, like: Any, source: Any, offset: Any, count: Any) -> Any:
+    """Pixels as keys for the buffer `like`. `count` is None for a whole register; lanes past it are neutral.
+
+    `source` is (coding, pixels, winners of an earlier call or address 0).
+    """
+    tracked = like.dtype.bitwidth > source[1].dtype.bitwidth
+
+    def emit(builder: Any, vector: Any, _: Any, fields: Any, at: Any, lanes: Any) -> Any:
+        coding, pixels, earlier = cgutils.unpack_tuple(builder, fields)
+        lanes = None if count is types.none else lanes
+        narrow = ir.VectorType(pixels.type.pointee, vector.count)
+        bits = _read(builder, pixels, at, narrow, lanes)
+        keys = _encoded(builder, _with_true_ties(builder, bits, coding) if tracked else bits, coding)
+        if tracked:
+            numbered = builder.add(_spread(builder, at, narrow), narrow(list(range(vector.count))))
+            indices = cgutils.alloca_once_value(builder, numbered)
+            with builder.if_then(cgutils.is_not_null(builder, earlier)):
+                builder.store(_read(builder, earlier, at, narrow, lanes), indices)
+            upper = builder.shl(builder.zext(keys, vector), _every(vector, narrow.element.width))
+            keys = builder.or_(upper, builder.zext(builder.not_(builder.load(indices)), vector))
+        return keys if lanes is None else builder.select(_first_lanes(builder, lanes, narrow), keys, _lowest(vector))
+
+    return emits(_keys_of(like), (like, source, types.int64, count), emit)
+
+
+@intrinsic
+def write_pixels(typer: Any, target: Any, offset: Any, keys: Any, count: Any) -> Any:
+    """`target` is (coding, pixels, winners, the index that stands for no winner)."""
+
+    def emit(builder: Any, _: Any, fields: Any, at: Any, best: Any, lanes: Any) -> None:
+        coding, pixels, winners, nobody = cgutils.unpack_tuple(builder, fields)
+        lanes = None if count is types.none else lanes
+        narrow = ir.VectorType(pixels.type.pointee, best.type.count)
+        if narrow != best.type:
+            indices = builder.not_(builder.trunc(best, narrow))
+            best = builder.trunc(builder.lshr(best, _every(best.type, narrow.element.width)), narrow)
+            is_neutral = builder.icmp_signed("==", best, _lowest(narrow))
+            _write(builder, winners, at, builder.select(is_neutral, _spread(builder, nobody, narrow), indices), lanes)
+        _write(builder, pixels, at, _decoded(builder, best, coding), lanes)
+
+    return emits(types.void, (target, types.int64, keys, count), emit)
+
+
+@intrinsic
+def neutral_keys(typer: Any, like: Any) -> Any:
+    return emits(_keys_of(like), (like,), lambda _, vector, __: _lowest(vector))
+
+
+@intrinsic
+def load(typer: Any, start: Any, offset: Any) -> Any:
+    return emits(_keys_of(start), (start, types.int64), lambda b, vector, at, by: _read(b, at, by, vector, None))
+
+
+@intrinsic
+def store(typer: Any, start: Any, offset: Any, keys: Any) -> Any:
+    return emits(types.void, (start, types.int64, keys), lambda b, _, at, by, values: _write(b, at, by, values, None))
+
+
+@intrinsic
+def larger(typer: Any, left: Any, right: Any) -> Any:
+    return emits(left, (left, right), lambda b, vector, x, y: call_llvm(b, "llvm.smax.{}", vector, vector, x, y))

@@ -1,0 +1,140 @@
+"""How one call is cut into tiles and shared between threads, as tables that the kernel follows."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ...runtime.threads import Record
+from ..passes import Pass, passes_of, reaches
+from ..window import Triple, Window
+from .keys import REGISTER_BYTES, Coding
+
+ROWS = 4  # that a pass works on at once
+
+_OFFSETS_A_PASS = 5
+_ROW_BYTES = 4 << 10  # what a tile's row aims for
+_SMALL_TILE_BYTES = 24 << 10  # stays in the first-level cache
+_LARGE_TILE_BYTES = 512 << 10  # and in the second
+_SPARE_BYTES = 8 << 20  # all threads' buffers may take this, and as much as the input
+_WORK_PER_THREAD = 30_000  # in registers loaded; waking a thread for less costs more than it saves
+_WORK_PER_COPY = 4
+_TASKS_PER_THREAD = 4  # evens out threads that start late or run slowly
+
+
+def _integers(names: str) -> np.dtype:
+    return np.dtype([(name, np.int64) for name in names.split()])
+
+
+# A buffer starts at the offset (front, top, left) from its tile, and has `more_` than the tile on each axis.
+PLAN = _integers("""
+    depth height width tile_depth tile_height tile_width tiles_deep tiles_down tiles_across tiles tasks
+    front top left more_planes more_rows more_columns run band_height pitch plane_pitch scratch_bytes
+    passes pass_count magnitude flip wrap
+""")
+PASS = _integers("offsets count target more_planes more_rows more_columns")
+
+
+class Plan(NamedTuple):
+    record: Record
+    threads: int
+    scratch_bytes: int  # for all threads
+    offsets: list[np.ndarray]  # which the record points to
+
+
+def _rounded_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def _even_share(count: int, most: int, multiple: int) -> int:
+    """The size of equal parts of about `most` at most."""
+    return _rounded_up(-(-count // -(-count // most)), multiple)
+
+
+def _box_tile(extent: Triple, run: int, halo: int, key_bytes: int, parts: int) -> Triple:
+    """Whole blocks of long rows, which the processor fetches ahead by itself."""
+    row_bytes = min(_ROW_BYTES, max(_LARGE_TILE_BYTES // run, 4 * REGISTER_BYTES))
+    width = _even_share(extent[2], max(row_bytes // key_bytes, 4 * halo), REGISTER_BYTES // key_bytes)
+    block = math.lcm(run, ROWS) if run < 2 * ROWS else run
+    row_bytes = (width + halo) * key_bytes
+    height = block * max(1, _SMALL_TILE_BYTES // (block * row_bytes))
+    parts = -(-parts // (extent[0] * -(-extent[2] // width)))
+    return 1, min(height, -(-extent[1] // parts), max(ROWS, _SPARE_BYTES // row_bytes)), width
+
+
+def _surrounded_tile(extent: Triple, halo: Triple, key_bytes: int, parts: int) -> Triple:
+    """Halves the image, each time along the axis where that repeats the least work, until a tile suits a cache."""
+    multiples, tile = (1, ROWS, REGISTER_BYTES // key_bytes), list(extent)
+    waste = (halo[0], halo[1], halo[2] + 4 * multiples[2])  # starting a row costs something too
+    while True:
+        size = math.prod(map(sum, zip(tile, halo, strict=True))) * key_bytes
+        count = math.prod(-(-whole // part) for whole, part in zip(extent, tile, strict=True))
+        axes = [axis for axis in range(3) if tile[axis] > multiples[axis]]
+        if not axes:
+            break
+        axis = min(axes, key=lambda axis: waste[axis] / tile[axis])
+        repeated = waste[axis] / tile[axis]
+        if not (
+            count < parts
+            or (size > _SPARE_BYTES // 2 and repeated < 4)
+            or (size > _LARGE_TILE_BYTES and repeated < 0.5)
+            or (size > _SMALL_TILE_BYTES and repeated < 0.1)
+        ):
+            break
+        tile[axis] = _rounded_up(-(-tile[axis] // 2), multiples[axis])
+    return tuple(tile)
+
+
+def _pass_table(passes: list[Pass], corner: np.ndarray, steps: np.ndarray, result: int) -> tuple[np.ndarray, list]:
+    """Each new table is stored from the buffer's start, where the old one is no longer needed."""
+    needs, records, tables, joins = reaches(passes), [], [], False
+    for number, (offsets, collects) in enumerate(passes):
+        low, high = (np.zeros(3, np.int64),) * 2 if collects else needs[number + 1]
+        places = (offsets + low - corner) @ steps
+        tables.append(np.append(places, result) if collects and joins else places)
+        records.append((tables[-1].ctypes.data, len(tables[-1]), result if collects else 0, *(high - low)))
+        corner, joins = (corner, True) if collects else (low, joins)
+    return np.array(records), tables
+
+
+def plan_for(
+    images: int, extent: Triple, window: Window, spacing: int, key_bytes: int, coding: Coding, threads: int
+) -> Plan:
+    """Neighbouring pixels of a row are `spacing` apart. A box must be one plane deep."""
+    lanes, run, top = REGISTER_BYTES // key_bytes, 1, 0
+    if window.mask is None:
+        run, top = window.size[1], window.first[1]
+        window = Window(window.ndim, (window.first[0], 0, window.first[2]), (1, 1, window.size[2]))
+    passes = [Pass(offsets * (1, 1, spacing), collects) for offsets, collects in passes_of(window, _OFFSETS_A_PASS)]
+    low, high = reaches(passes)[0]
+    corner = low // (1, 1, lanes) * (1, 1, lanes)  # so that the copy stores whole cache lines
+    halo = tuple((high - corner).tolist())
+
+    registers = images * extent[0] * extent[1] * -(-extent[2] // lanes)
+    work = registers * (sum(len(step.offsets) + 1 for step in passes) + _WORK_PER_COPY)
+    threads = min(threads, 1 + work // _WORK_PER_THREAD)
+    parts = -(-threads // images)
+    if window.mask is None:
+        tile = _box_tile(extent, run, halo[2], key_bytes, parts)
+    else:
+        tile = _surrounded_tile(extent, halo, key_bytes, parts)
+    counts = [-(-whole // part) for whole, part in zip(extent, tile, strict=True)]
+    tiles = images * math.prod(counts)
+
+    pitch = (-(-(tile[2] + halo[2]) // lanes) | 1) * lanes  # odd, so that rows fall into different sets of the cache
+    plane_pitch = (_rounded_up(tile[1] + halo[1], ROWS) | 1) * pitch
+    result = (tile[0] + halo[0]) * plane_pitch + ROWS * pitch  # rows past the end are read, and not used
+    result_length = tile[0] * plane_pitch if any(step.collects for step in passes[:-1]) else 0
+    scratch_bytes = (2 * pitch + result + result_length + pitch) * key_bytes
+    threads = max(1, min(threads, tiles, (_SPARE_BYTES + registers * REGISTER_BYTES) // scratch_bytes))
+    table, offsets = _pass_table(passes, corner, np.array((plane_pitch, pitch, 1)), result)
+    band = max(ROWS, _SMALL_TILE_BYTES // (pitch * key_bytes) // ROWS * ROWS) if window.mask is None else tile[1]
+    record = Record(
+        PLAN, depth=extent[0], height=extent[1], width=extent[2], tile_depth=tile[0], tile_height=tile[1],
+        tile_width=tile[2], tiles_deep=counts[0], tiles_down=counts[1], tiles_across=counts[2], tiles=tiles,
+        tasks=min(tiles, threads * _TASKS_PER_THREAD) if threads > 1 else 1, front=corner[0], top=corner[1] + top,
+        left=corner[2], more_planes=halo[0], more_rows=halo[1], more_columns=halo[2], run=run, band_height=band,
+        pitch=pitch, plane_pitch=plane_pitch, scratch_bytes=scratch_bytes, passes=table, pass_count=len(passes),
+        **coding._asdict(),
+    )  # fmt: skip
+    return Plan(record, threads, threads * scratch_bytes, offsets)

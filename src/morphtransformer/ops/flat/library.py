@@ -1,0 +1,130 @@
+"""The operator: what it allocates, its border, its derivatives and its rule for `vmap`."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+
+from .. import register
+from .window import Window, comparable, from_comparable, is_interleaved, neutral, three_axes, window_of, winner_dtype
+
+
+def _results(input: Tensor, _: Tensor | None, size: Sequence[int], *others: Any) -> list[Tensor]:
+    """The output, and the winners if they are tracked."""
+    if input.is_contiguous() or is_interleaved(input, len(size)):
+        output = torch.empty_like(input)
+    else:
+        output = input.new_empty(input.shape)
+    track = others[-1]
+    return [output, input.new_empty(input.shape, dtype=winner_dtype(input.shape[-len(size) :]))] if track else [output]
+
+
+@functools.lru_cache(maxsize=256)
+def _windows(
+    shape: Sequence[int], size: Any, mask: bytes | None, origin: Any, sign: int
+) -> tuple[Window, Window | None]:
+    """The whole window, and the part of it that can reach a pixel."""
+    window = window_of(size, mask, origin, sign)
+    return window, window.within(three_axes(shape[-len(size) :])) if all(shape) else None
+
+
+def _add_border(output: Tensor, winners: Tensor | None, window: Window, sign: int, border: float) -> None:
+    """The windows that leave the image are those of a frame of outputs, whatever the footprint's shape."""
+    value = comparable(torch.tensor(border, dtype=output.dtype, device=output.device))
+    for axis in range(-window.ndim, 0):
+        pixels = output.shape[axis]
+        before, after = (min(pixels, n) for n in (-window.first[axis], window.first[axis] + window.size[axis] - 1))
+        for start, length in ((0, before), (pixels - after, after)):
+            if length > 0:
+                side = output.narrow(axis, start, length)
+                found = comparable(side)
+                best = torch.maximum(found, value) if sign > 0 else torch.minimum(found, value)
+                if winners is not None:
+                    lost = (best != found) & ~found.isnan()
+                    winners.narrow(axis, start, length).masked_fill_(lost, math.prod(output.shape[-window.ndim :]))
+                side.copy_(from_comparable(best, output.dtype))
+
+
+def _forward(
+    input: Tensor, footprint: Tensor | None, size: Sequence[int], origin: Sequence[int], sign: int,
+    border: float | None, track: bool,
+) -> list[Tensor]:  # fmt: skip
+    mask = None if footprint is None else footprint.cpu().numpy().tobytes()
+    whole, window = _windows(input.shape, tuple(size), mask, tuple(origin), sign)
+    results = _results(input, footprint, size, track)
+    output, winners = results[0], results[1] if track else None
+    if window is None:
+        output.copy_(torch.tensor(neutral(input.dtype, sign), dtype=input.dtype))
+        if winners is not None:
+            winners.fill_(math.prod(input.shape[-len(size) :]))
+    else:
+        device = "cpu" if input.is_cpu else input.device.type  # asking for the type takes a microsecond
+        register.backend(__package__, device).forward(input, output, winners, window, sign)
+    if border is not None:
+        _add_border(output, winners, whole, sign, border)
+    return results
+
+
+def _mapped(info: Any, mapped: Any, input: Tensor, footprint: Tensor | None, *others: Any) -> Any:
+    input = register.mapped_first(input, mapped[0], info.batch_size)
+    if footprint is None or mapped[1] is None:
+        results = extreme.op(input, footprint, *others)
+    else:
+        each = (extreme.op(*pair, *others) for pair in zip(input, footprint.movedim(mapped[1], 0), strict=True))
+        results = [torch.stack(parts) for parts in zip(*each, strict=True)]
+    return results, [0] * len(results)
+
+
+extreme = register.Operator(
+    "flat_extreme(Tensor input, Tensor? footprint, int[] size, int[] origin, int sign, Scalar? border, bool track)"
+    " -> Tensor[]",
+    _forward, _results, _mapped,
+)  # fmt: skip
+
+
+class _Extreme(Function):
+    """With the winners fixed the operator only copies pixels, so torch's own operators are its derivatives."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return tuple(extreme.below_autograd(*arguments))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
+        input, footprint, *ctx.settings, ctx.track = inputs
+        ctx.mark_non_differentiable(*outputs[1:])
+        ctx.set_materialize_grads(False)
+        saved = outputs[1:] if ctx.track else (input, footprint)
+        ctx.save_for_backward(*saved)
+        ctx.save_for_forward(*saved)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None, *_: None) -> Any:
+        if grad is None:
+            return (None,) * 7
+        winners = _flattened_winners(ctx)
+        flows = grad.reshape(winners.shape).to(torch.promote_types(grad.dtype, torch.float32))
+        sums = flows.new_zeros((*winners.shape[:-1], winners.shape[-1] + 1))  # the last is for outputs without a winner
+        sums = sums.scatter_add(-1, winners, flows)
+        return sums[..., :-1].reshape(grad.shape).to(grad.dtype), *(None,) * 6
+
+    @staticmethod
+    def jvp(ctx: Any, tangent: Tensor, *_: None) -> Any:
+        winners = _flattened_winners(ctx)
+        picked = torch.nn.functional.pad(tangent.reshape(winners.shape), (0, 1)).gather(-1, winners)
+        return picked.view(tangent.shape), *(None,) * ctx.track
+
+
+def _flattened_winners(ctx: Any) -> Tensor:
+    # An untracked call could not tell that a derivative would be asked for.
+    winners = ctx.saved_tensors[0] if ctx.track else extreme(*ctx.saved_tensors, *ctx.settings, True)[1]
+    return winners.flatten(-len(ctx.settings[0])).long()
+
+
+extreme.differentiate(_Extreme)

@@ -1,0 +1,1 @@
+"""The soft skeleton of the clDice loss, and its back ends."""

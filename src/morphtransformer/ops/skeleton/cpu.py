@@ -1,0 +1,58 @@
+"""The CPU back end: a Numba kernel for each stage."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..runtime.compiler import compiled, dtype_name
+from ..runtime.simd import VECTOR_BYTES, pointer, record_at, take_ticket
+from ..runtime.threads import NEXT_TASK, call_record, launch, share_of
+from .lanes import run_stage
+from .stages import Stage
+
+CALL = call_record("lines depth height width tasks a b c d e f g")  # the letters are the inputs, then the outputs
+_MOST_TENSORS = 7
+_PIXELS_PER_THREAD = 16_000  # waking a thread for less costs more than it saves
+_TASKS_PER_THREAD = 4  # evens out threads that start late or run slowly
+
+
+@compiled
+def stage_kernel(name: str, ndim: int, dtype: str) -> Any:
+    """A task is a range of the rows of all images."""
+    real, lanes = np.dtype(dtype).type, VECTOR_BYTES // np.dtype(dtype).itemsize
+
+    def kernel(address: int) -> None:
+        call, counters = record_at(address, CALL), pointer(address, np.int64)
+        depth, height, width, like = call.depth, call.height, call.width, pointer(call.a, real)
+        tensors = call.a, call.b, call.c, call.d, call.e, call.f, call.g
+        while True:
+            task = take_ticket(counters, NEXT_TASK)
+            if task >= call.tasks:
+                break
+            first, end = share_of(call.lines, task, call.tasks)
+            for line in range(first, end):
+                z, y = line // height % depth, line % height
+                is_inner = (ndim < 2 or 0 < y < height - 1) and (ndim < 3 or 0 < z < depth - 1)
+                x = 0
+                while x < width:
+                    run_stage(name, ndim, True, like, tensors, (line * width + x, z, y, x, depth, height, width))
+                    x += lanes
+                    while is_inner and x + lanes < width:
+                        run_stage(name, ndim, False, like, tensors, (line * width + x, z, y, x, depth, height, width))
+                        x += lanes
+
+    return kernel
+
+
+def run(stage: Stage, ndim: int, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    images, depth, height, width = inputs[0].shape
+    lines = images * depth * height
+    threads = min(torch.get_num_threads(), lines, 1 + lines * width // _PIXELS_PER_THREAD)
+    addresses = [tensor.data_ptr() for tensor in (*inputs, *outputs)]
+    launch(
+        stage_kernel(stage.__name__, ndim, dtype_name(inputs[0].dtype)), threads, lines, depth, height, width,
+        threads * _TASKS_PER_THREAD, *addresses, *[0] * (_MOST_TENSORS - len(addresses)),
+    )  # fmt: skip
