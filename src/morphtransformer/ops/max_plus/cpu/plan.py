@@ -7,7 +7,9 @@ computed together.
 """
 
 import functools
-from typing import Literal, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +21,7 @@ from ..window import Window
 # What the lanes of a register run over: neighbouring pixels; the channels of a per-channel operator, for
 # one or more pixels; or output channels, for one pixel.
 Lanes = Literal["pixels", "channels", "outputs"]
+Fields = dict[str, Any]  # some of `TILING`'s
 
 _TILE_BYTES = 16 << 10  # what one channel's tile aims for: it stays in the first-level cache
 _SLAB_BYTES = 384 << 10  # and a whole slab, in the second
@@ -110,6 +113,135 @@ def _bundle(channels: int, lanes: int) -> int:
     return lanes if _round_up(channels, lanes) <= _round_up(channels, lanes // 2) * 1.25 else lanes // 2
 
 
+class _Registers(NamedTuple):
+    """What the inner loop holds: `rows` registers of output channels for each of `columns` vectors of pixels."""
+
+    mode: Lanes
+    lanes: int
+    rows: int
+    columns: int
+    block: int  # output channels
+    slab_channels: int
+    slab_outputs: int
+    pixel_step: int  # between neighbouring pixels in the input's buffer
+    output_pixel_step: int
+
+    @property
+    def pixels_per_vector(self) -> int:
+        return self.lanes // self.output_pixel_step
+
+
+def _registers(mode: Lanes, lanes: int, inputs: int, outputs: int, groups: int, soft: bool) -> _Registers:
+    """`inputs` and `outputs` are those of a group."""
+    if mode == "channels":
+        return _Registers(mode, lanes, 1, 4, *[_bundle(groups, lanes)] * 5)
+    if mode == "outputs":
+        # An odd number of cache lines a pixel keeps neighbouring pixels out of each other's cache sets.
+        pixel_step = inputs + lanes * (inputs % (4 * lanes) == 0)
+        return _Registers(mode, lanes, 1, 8 if WIDE else 6, lanes, inputs, outputs, pixel_step, lanes)
+    rows, columns = 1, 4
+    if outputs > 2 and not soft:
+        rows, columns = (2, 2) if not WIDE else (3, 4) if -outputs % 3 < -outputs % 4 else (4, 3)
+    return _Registers(mode, lanes, rows, columns, rows, inputs, outputs, 1, 1)
+
+
+class _Tile(NamedTuple):
+    height: int
+    width: int
+    down: _Axis
+    across: _Axis
+
+    @property
+    def pitch(self) -> int:
+        return self.across.length
+
+
+def _tile(size: Sequence[int], kernel: Sequence[int], window: Window, pixels: int) -> _Tile:
+    height, width = _tile_size(size[0], size[1], pixels, kernel[0], kernel[1])
+    down = _axis(height, kernel[0], window.stride_h, window.dilation_h)
+    return _Tile(height, width, down, _axis(width, kernel[1], window.stride_w, window.dilation_w))
+
+
+def _tile_fields(tile: _Tile, height: int, width: int) -> Fields:
+    """How tiles cover the output, and which pixels each copies."""
+    tiles_across = _ceil_div(width, tile.width)
+    return {
+        "output_height": height,
+        "output_width": width,
+        "tile_height": tile.height,
+        "tile_width": tile.width,
+        "tiles_across": tiles_across,
+        "tiles": _ceil_div(height, tile.height) * tiles_across,
+        "pitch": tile.pitch,
+        "row_runs": tile.down.runs,
+        "row_run_count": len(tile.down.runs),
+        "column_runs": tile.across.runs,
+        "column_run_count": len(tile.across.runs),
+    }
+
+
+def _vector_fields(tile: _Tile, registers: _Registers, starts: np.ndarray) -> Fields:
+    """Where each vector of a tile lies, and which of its lanes are outputs."""
+    padded = np.pad(starts, (0, -len(starts) % registers.columns), mode="edge")
+    lane = np.arange(registers.pixels_per_vector * registers.output_pixel_step)
+    pixel = padded[:, None] + lane // registers.output_pixel_step
+    is_output = (pixel % tile.pitch < tile.width) & (pixel < tile.height * tile.pitch)
+    return {
+        "vectors": len(starts),
+        "lanes_used": len(lane),
+        "positions": padded * registers.pixel_step,
+        "places": padded * registers.output_pixel_step,
+        "pixels": np.stack(np.divmod(padded, tile.pitch), axis=1),
+        "lane_masks": is_output @ (1 << lane),
+    }
+
+
+def _buffer_fields(tile: _Tile, registers: _Registers, inputs: int, vectors: int, itemsize: int, soft: bool) -> Fields:
+    """The layout of a thread's buffers, and each tap's offset in the input's."""
+    lanes, plane, planar = registers.lanes, tile.down.length * tile.pitch, registers.mode == "pixels"
+    channel_step = plane if planar else 1
+    tap_pixels = (tile.down.tap_starts[:, None] * tile.pitch + tile.across.tap_starts).ravel()
+    output_plane = _round_up(tile.height * tile.pitch * registers.output_pixel_step + lanes, lanes)
+    input_length = _round_up(plane * max(registers.pixel_step, registers.slab_channels) + lanes, lanes)
+    output_length = _round_up(output_plane * registers.rows, 2 * lanes)
+    if soft:  # it also holds the input's gradient, and a list of the vectors that need work
+        elements = 2 * input_length + 3 * output_length
+    else:
+        elements = input_length + output_length + max(input_length // 4, output_length)
+    return {
+        "channel_step": channel_step,
+        "output_channel_step": output_plane if planar else 1,
+        "tap_offsets": np.arange(inputs)[:, None] * channel_step + tap_pixels * registers.pixel_step,
+        "input_length": input_length,
+        "output_length": output_length,
+        "scratch_bytes": _round_up(elements * itemsize + 8 * vectors, 128),
+    }
+
+
+def _block_fields(registers: _Registers, outputs: int, taps: int) -> tuple[Fields, torch.Tensor | None]:
+    """Each block's channels and weights. Also the output channel in each lane, if lanes run over channels."""
+    lanes, block, slab_outputs = registers.lanes, registers.block, registers.slab_outputs
+    slab_firsts = np.arange(0, outputs, slab_outputs)[:, None]
+    firsts = slab_firsts + np.arange(0, slab_outputs, block)
+    counts = np.minimum(np.minimum(slab_firsts + slab_outputs, outputs) - firsts, block).reshape(-1, 1)
+    slabs, blocks_per_slab = firsts.shape
+    firsts = firsts.reshape(-1, 1)
+    if registers.mode == "pixels":
+        lane_channels, weight_rows = None, (firsts + np.minimum(np.arange(registers.rows), counts - 1)) * taps
+    else:
+        lane_channels = torch.from_numpy(firsts + np.minimum(np.arange(lanes) % block, counts - 1))
+        weight_rows = np.arange(len(firsts)) * taps * lanes
+    return {
+        "taps": taps,
+        "slabs": slabs,
+        "blocks_per_slab": blocks_per_slab,
+        "blocks": np.hstack([firsts, counts]),
+        "weight_rows": weight_rows,
+        "weight_length": outputs * taps,
+        "packed_length": taps * (outputs if lane_channels is None else lane_channels.numel()),
+    }, lane_channels
+
+
 def tiling(
     input_size: tuple[int, ...],
     weight_size: tuple[int, ...],
@@ -120,105 +252,27 @@ def tiling(
     tile_bytes: int = _TILE_BYTES,
 ) -> Tiling:
     images, outputs, height, width = window.output_size(input_size, weight_size)
-    _, group_inputs, kernel_h, kernel_w = weight_size
-    group_outputs, taps = outputs // window.groups, group_inputs * kernel_h * kernel_w
-    lanes = VECTOR_BYTES // itemsize
-    mode = _choose_lanes(group_inputs, group_outputs, images * height * width, lanes, channels_last, beta > 0)
-
-    rows, columns, slab_channels, slab_outputs = 1, 4, group_inputs, group_outputs
-    if mode == "pixels":
-        if group_outputs > 2 and not beta:
-            rows, columns = (2, 2) if not WIDE else (3, 4) if -group_outputs % 3 < -group_outputs % 4 else (4, 3)
-        block, pixel_step, output_pixel_step = rows, 1, 1
-    elif mode == "channels":
-        block = pixel_step = output_pixel_step = slab_channels = slab_outputs = _bundle(outputs, lanes)
-    else:
-        columns, block, output_pixel_step = 8 if WIDE else 6, lanes, lanes
-        # An odd number of cache lines a pixel keeps neighbouring pixels out of each other's cache sets.
-        pixel_step = group_inputs + lanes * (group_inputs % (4 * lanes) == 0)
-    pixels_per_vector = lanes // output_pixel_step
-
-    slab_bytes = slab_channels * itemsize * window.stride_h * window.stride_w
-    pixels = min(tile_bytes // (itemsize * output_pixel_step), _SLAB_BYTES // slab_bytes)
-    tile_height, tile_width = _tile_size(height, width, pixels, kernel_h, kernel_w)
-    down = _axis(tile_height, kernel_h, window.stride_h, window.dilation_h)
-    across = _axis(tile_width, kernel_w, window.stride_w, window.dilation_w)
-    pitch = across.length
-    plane = down.length * pitch
-    channel_step = plane if mode == "pixels" else 1
-    tap_pixels = (down.tap_starts[:, None] * pitch + across.tap_starts).ravel()
-    starts = _vector_starts(tile_height, tile_width, pitch, pixels_per_vector)
-    vectors = len(starts)
-    if WIDE and rows == 1 and not beta and vectors > 12:
-        columns = 8
-    starts = np.pad(starts, (0, -vectors % columns), mode="edge")
-    lane = np.arange(pixels_per_vector * output_pixel_step)
-    is_output = (starts[:, None] + lane // output_pixel_step) % pitch < tile_width
-    is_output &= starts[:, None] + lane // output_pixel_step < tile_height * pitch
-    output_plane = _round_up(tile_height * pitch * output_pixel_step + lanes, lanes)
-    input_length = _round_up(plane * max(pixel_step, slab_channels) + lanes, lanes)
-    output_length = _round_up(output_plane * rows, 2 * lanes)
-
-    slab_firsts = np.arange(0, outputs, slab_outputs)[:, None]
-    firsts = slab_firsts + np.arange(0, slab_outputs, block)
-    counts = np.minimum(np.minimum(slab_firsts + slab_outputs, outputs) - firsts, block).reshape(-1, 1)
-    slabs, blocks_per_slab = firsts.shape
-    firsts = firsts.reshape(-1, 1)
-    if mode == "pixels":
-        lane_channels, weight_rows = None, (firsts + np.minimum(np.arange(rows), counts - 1)) * taps
-    else:
-        lane_channels = torch.from_numpy(firsts + np.minimum(np.arange(lanes) % block, counts - 1))
-        weight_rows = np.arange(len(firsts)) * taps * lanes
-
-    tiles_across = _ceil_div(width, tile_width)
-    tiles = _ceil_div(height, tile_height) * tiles_across
-    # The soft maximum also holds the input's gradient, and a list of the vectors that need work.
-    buffers = (
-        2 * input_length + 3 * output_length
-        if beta
-        else input_length + output_length + max(input_length // 4, output_length)
+    group_inputs, group_outputs, lanes, soft = (
+        weight_size[1],
+        outputs // window.groups,
+        VECTOR_BYTES // itemsize,
+        beta > 0,
     )
-    scratch_bytes = _round_up(buffers * itemsize + 8 * vectors, 128)
-    record = Record(
-        TILING,
-        **window._asdict(),
-        height=input_size[2],
-        width=input_size[3],
-        output_height=height,
-        output_width=width,
-        taps=taps,
-        weight_length=outputs * taps,
-        packed_length=taps * (outputs if lane_channels is None else lane_channels.numel()),
-        tile_height=tile_height,
-        tile_width=tile_width,
-        tiles_across=tiles_across,
-        tiles=tiles,
-        slabs=slabs,
-        blocks_per_slab=blocks_per_slab,
-        slab_channels=slab_channels,
-        input_channels=input_size[1],
-        pitch=pitch,
-        pixel_step=pixel_step,
-        channel_step=channel_step,
-        output_pixel_step=output_pixel_step,
-        output_channel_step=output_plane if mode == "pixels" else 1,
-        lanes_used=pixels_per_vector * output_pixel_step,
-        input_length=input_length,
-        output_length=output_length,
-        scratch_bytes=scratch_bytes,
-        vectors=vectors,
-        row_run_count=len(down.runs),
-        column_run_count=len(across.runs),
-        row_runs=down.runs,
-        column_runs=across.runs,
-        tap_offsets=np.arange(group_inputs)[:, None] * channel_step + tap_pixels * pixel_step,
-        positions=starts * pixel_step,
-        places=starts * output_pixel_step,
-        pixels=np.stack(np.divmod(starts, pitch), axis=1),
-        lane_masks=is_output @ (1 << lane),
-        per_channel=group_inputs == group_outputs == 1,
-        blocks=np.hstack([firsts, counts]),
-        weight_rows=weight_rows,
-        beta=beta,
-    )
-    return Tiling(record, mode, rows, columns, lane_channels, tiles, slabs, blocks_per_slab, scratch_bytes)
+    mode = _choose_lanes(group_inputs, group_outputs, images * height * width, lanes, channels_last, soft)
+    registers = _registers(mode, lanes, group_inputs, group_outputs, window.groups, soft)
+
+    slab_bytes = registers.slab_channels * itemsize * window.stride_h * window.stride_w
+    pixels = min(tile_bytes // (itemsize * registers.output_pixel_step), _SLAB_BYTES // slab_bytes)
+    tile = _tile((height, width), weight_size[2:], window, pixels)
+    starts = _vector_starts(tile.height, tile.width, tile.pitch, registers.pixels_per_vector)
+    if WIDE and registers.rows == 1 and not soft and len(starts) > 12:
+        registers = registers._replace(columns=8)
+
+    fields, lane_channels = _block_fields(registers, outputs, math.prod(weight_size[1:]))
+    fields |= _tile_fields(tile, height, width) | _vector_fields(tile, registers, starts)
+    fields |= _buffer_fields(tile, registers, group_inputs, len(starts), itemsize, soft)
+    fields |= window._asdict() | registers._asdict()
+    fields |= zip(("input_channels", "height", "width"), input_size[1:], strict=True)
+    record = Record(TILING, **fields, per_channel=group_inputs == group_outputs == 1, beta=beta)
+    counts = (fields[name] for name in ("tiles", "slabs", "blocks_per_slab", "scratch_bytes"))
+    return Tiling(record, mode, registers.rows, registers.columns, lane_channels, *counts)
