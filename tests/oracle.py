@@ -6,23 +6,29 @@ import torch
 from torch.nn import functional as F
 
 
-def pair(value):
-    return (value, value) if isinstance(value, int) else value
-
-
 def brute_dilation(x, w, stride=1, padding="same", dilation=1, groups=1, beta=None):
-    stride, dilation = pair(stride), pair(dilation)
+    rank = w.dim() - 2
+
+    def each_axis(value):
+        return (value,) * rank if isinstance(value, int) else value
+
+    stride, dilation = each_axis(stride), each_axis(dilation)
     reach = [d * (k - 1) for d, k in zip(dilation, w.shape[2:], strict=True)]
     if padding == "same":
-        sides = [reach[1] // 2, reach[1] - reach[1] // 2, reach[0] // 2, reach[0] - reach[0] // 2]
+        sides = [side for r in reversed(reach) for side in (r // 2, r - r // 2)]
     else:
-        rows, columns = pair(0 if padding == "valid" else padding)
-        sides = [columns, columns, rows, rows]
+        sides = [side for side in reversed(each_axis(0 if padding == "valid" else padding)) for _ in range(2)]
 
     def windows(images):
-        return F.unfold(F.pad(images, sides), w.shape[2:], dilation, 0, stride).unflatten(1, (groups, 1, -1))
+        """`[N, groups, 1, taps, *outputs]`"""
+        seen = F.pad(images, sides)
+        for axis in range(rank):
+            places = torch.arange(seen.shape[2 + 2 * axis], device=x.device).unfold(0, reach[axis] + 1, stride[axis])
+            seen = seen[(slice(None),) * (2 + 2 * axis) + (places[:, :: dilation[axis]].T,)]
+        seen = seen.permute(0, 1, *range(2, seen.dim(), 2), *range(3, seen.dim(), 2))
+        return seen.flatten(1, rank + 1).unflatten(1, (groups, 1, -1))
 
-    heights = w.reshape(groups, len(w) // groups, -1, 1)
+    heights = w.reshape(groups, len(w) // groups, -1, *[1] * rank)
     counts = (windows(torch.ones_like(x)) > 0) & (heights != -math.inf)
     sums = torch.where(counts, windows(x) + heights, -math.inf)
     if beta:
@@ -31,8 +37,7 @@ def brute_dilation(x, w, stride=1, padding="same", dilation=1, groups=1, beta=No
     else:
         best = sums.gather(3, sums.argmax(3, keepdim=True))[:, :, :, 0]  # argmax takes the first on a tie
         best = torch.where(best == -math.inf, -math.inf, best)
-    rows = (x.shape[2] + sides[2] + sides[3] - reach[0] - 1) // stride[0] + 1
-    return best.flatten(1, 2).unflatten(2, (rows, -1))
+    return best.flatten(1, 2)
 
 
 def brute_erosion(x, w, **settings):

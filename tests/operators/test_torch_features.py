@@ -6,8 +6,8 @@ from oracle import brute_dilation, with_gradients
 from torch.autograd import forward_ad
 from torch.testing import assert_close
 
+from morphtransformer import flat, nn
 from morphtransformer import functional as M
-from morphtransformer import nn
 from morphtransformer.ops.max_plus import library
 
 BETAS = pytest.mark.parametrize("beta", [None, 2.0])
@@ -136,9 +136,75 @@ def test_a_footprint_survives_weight_decay():
 
 @pytest.mark.parametrize("name", nn.__all__)
 def test_each_module_matches_its_function(name):
-    layer, x = getattr(nn, name)(4, 6, (3, 2), dilation=2, groups=2), torch.randn(4, 7, 6)
+    rank = int(name[-2])
+    layer, x = getattr(nn, name)(4, 6, (3, 2, 2)[:rank], dilation=2, groups=2), torch.randn(4, *(7, 6, 3)[:rank])
     function = getattr(M, name.replace("Hat", "_hat").lower())
     assert_close(layer(x), function(x, layer.weight, dilation=2, groups=2))
+
+
+class Tagged(torch.Tensor):
+    """Carries its tag from operands to results, and is as particular about `new_empty` as MONAI's `MetaTensor`."""
+
+    @classmethod
+    def __torch_function__(cls, function, types, arguments=(), keywords=None):
+        result = super().__torch_function__(function, types, arguments, keywords)
+        tags = [argument.tag for argument in arguments if hasattr(argument, "tag")]
+        for tensor in result if isinstance(result, tuple) else (result,):
+            if tags and isinstance(tensor, Tagged):
+                tensor.tag = tags[0]
+        return result
+
+    def new_empty(self, size, **keywords):
+        return super().new_empty(tuple(size), **keywords)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Dilation1d(2, 2, 3),
+        lambda: nn.Erosion2d(2, 2, 3, beta=2.0),
+        lambda: nn.TopHat2d(2, 2, 3),
+        lambda: nn.Closing3d(2, 2, 2),
+        lambda: flat.distance_transform,
+        lambda: flat.fill_holes,
+        lambda: lambda x: flat.reconstruct(x - 1, x),
+    ],
+)
+def test_a_tensor_subclass_survives(make, training):
+    operation = make()
+    plain = torch.randn(2, *[4] * getattr(operation, "rank", 2), requires_grad=True)
+    x = plain.as_subclass(Tagged)
+    x.tag = "affine"
+    with torch.set_grad_enabled(training):
+        found, expected = operation(x), operation(plain)
+    assert type(found) is Tagged and found.tag == "affine" and torch.equal(found, expected)
+    if expected.requires_grad:
+        assert torch.equal(*(torch.autograd.grad(y.square().sum(), plain)[0] for y in (found, expected)))
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_symbolic_and_jit_traces():
+    model, x = network(None).append(nn.Gradient2d(4, 4, 3, footprint=torch.eye(3))), torch.randn(2, 3, 8, 9)
+    assert torch.equal(torch.fx.symbolic_trace(model)(x), model(x))
+    assert torch.equal(torch.jit.trace(model, torch.randn(1, 3, 6, 6))(x), model(x))
+
+
+def test_hats_are_never_negative():
+    x, w = torch.rand(1, 4, 32, 32) / 10, torch.randn(4, 1, 3, 3)
+    assert (x - M.opening2d(x, w, groups=4)).min() < 0  # by rounding
+    assert M.top_hat2d(x, w, groups=4).min() == M.black_hat2d(x, w, groups=4).min() == 0
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_weight_of_ones_is_added_but_warned_of():
+    x, ones = torch.zeros(1, 4, 4), torch.ones(1, 1, 3, 3)
+    with pytest.warns(UserWarning, match="flat.dilate") as caught:
+        assert (M.dilation2d(x, ones) == 1).all()
+    assert caught[0].filename == __file__
+    for meant in (torch.nn.Parameter(ones, False), ones * 0, ones.cumsum(2) / 3, ones.to("meta")):
+        M.dilation2d(x.to(meant.device), meant)
+    torch.vmap(M.dilation2d, (None, 0))(x, ones[None])
 
 
 @pytest.mark.parametrize(
@@ -146,10 +212,11 @@ def test_each_module_matches_its_function(name):
     [
         (torch.zeros(5, 5), None, {}, r"\[N, C, H, W\]"),
         (torch.zeros(1, 3, 5, 5), None, {}, "needs an input of 2 channels"),
-        (torch.zeros(2, 5, 5, dtype=torch.uint8), None, {}, r"input.float\(\)"),
+        (torch.zeros(2, 5, 5, dtype=torch.uint8), None, {}, r"flat.dilate.*input.float\(\)"),
+        (torch.zeros(5, 5, dtype=torch.bool), torch.ones(3, 3), {}, "flat.dilate"),
         (None, torch.ones(2, 2, 3, 3, dtype=torch.bool), {}, "flat_element"),
         (None, torch.zeros(2, 2, 3, 3, device="meta"), {}, "input is on cpu but weight is on meta"),
-        (None, torch.zeros(3, 3), {}, "weight must be"),
+        (None, torch.zeros(3, 3), {}, "weight must be.*flat.dilate"),
         (None, None, {"groups": 3}, "groups"),
         (None, None, {"stride": 0}, "stride"),
         (None, None, {"padding": "full"}, "padding"),

@@ -101,5 +101,6 @@ library.backward.differentiate(_MaxPlusBackward)
 
 
 def max_plus(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
-    track = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad)
+    # A trace must be the same with and without gradients, so its backward pass finds the winners again.
+    track = torch.is_grad_enabled() and (input.requires_grad or weight.requires_grad) and not torch.jit.is_tracing()
     return library.forward(input, weight, window, beta, track, recorded=track)[0]

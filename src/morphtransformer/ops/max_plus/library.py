@@ -7,7 +7,13 @@ import torch
 from torch import Tensor
 
 from .. import register
-from .window import NO_WINNER, Window, compute_dtype, empty_images, is_channels_last, winner_dtype
+from .volumes import ByPlanes
+from .window import NO_WINNER, Window, compute_dtype, empty_images, layout_of, winner_dtype
+
+
+def _kernels(images: Tensor) -> Any:
+    backend = register.backend(__package__, images.device.type)
+    return backend if images.dim() == 4 else ByPlanes(backend)
 
 
 def _forward_results(
@@ -15,21 +21,19 @@ def _forward_results(
 ) -> tuple[Tensor, Tensor]:
     size = Window(*window).output_size(input.shape, weight.shape)
     state_dtype = weight.dtype if beta else winner_dtype(weight.shape)
-    state = empty_images(size, input, state_dtype) if track else input.new_empty(0, dtype=state_dtype)
+    state = empty_images(size, input, state_dtype) if track else input.new_empty((0,), dtype=state_dtype)
     return empty_images(size, input, input.dtype), state
 
 
 def _forward(input: Tensor, weight: Tensor, window: Sequence[int], beta: float, track: bool) -> tuple[Tensor, Tensor]:
-    window = window if isinstance(window, Window) else Window._make(window)
+    window = window if isinstance(window, Window) else Window(*window)
     # The kernels follow raw addresses, and this operator can be called without `functional`'s checks.
-    if (weight.dtype, weight.device, weight.shape[1] * window.groups, weight.shape[0] % window.groups) != (
-        compute_dtype(input.dtype), input.device, input.shape[1], 0
-    ):  # fmt: skip
+    found = weight.dtype, weight.device, weight.dim(), weight.shape[1] * window.groups, weight.shape[0] % window.groups
+    if found != (compute_dtype(input.dtype), input.device, input.dim(), input.shape[1], 0):
         raise ValueError("max_plus got a weight that does not suit its input; call functional.dilation2d")
     output, state = _forward_results(input, weight, window, beta, track)
     if input.numel() and output.numel():
-        kernels = register.backend(__package__, input.device.type)
-        kernels.forward(input, weight.contiguous(), output, state if track else None, window, beta)
+        _kernels(input).forward(input, weight.contiguous(), output, state if track else None, window, beta)
     else:
         output.fill_(-window.sign * torch.inf)
         state.fill_(NO_WINNER)
@@ -41,8 +45,8 @@ def _backward_results(
     weight_size: Sequence[int], window: Sequence[int], beta: float, wanted: Sequence[bool],
 ) -> tuple[Tensor, Tensor]:  # fmt: skip
     return (
-        empty_images(input_size, state, grad.dtype) if wanted[0] else grad.new_empty(0),
-        grad.new_empty(weight_size if wanted[1] else 0, dtype=compute_dtype(grad.dtype)),
+        empty_images(input_size, state, grad.dtype) if wanted[0] else grad.new_empty((0,)),
+        grad.new_empty(weight_size if wanted[1] else (0,), dtype=compute_dtype(grad.dtype)),
     )
 
 
@@ -51,15 +55,14 @@ def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     if not (grad.numel() and all(input_size)):
         grad_input, grad_weight = _backward_results(*arguments)
         return grad_input.zero_(), grad_weight.zero_()
-    kernels, window = register.backend(__package__, grad.device.type), Window(*window)
+    kernels, window = _kernels(grad), Window(*window)
     if beta:
         found = kernels.soft_backward(grad, state, input, weight.contiguous(), window, beta, wanted)
     else:
         found = kernels.hard_backward(grad, state, input_size, weight_size, window, wanted)
-    layout = torch.channels_last if is_channels_last(state) else torch.contiguous_format
     return (
-        found[0].contiguous(memory_format=layout) if wanted[0] else grad.new_empty(0),
-        found[1].contiguous() if wanted[1] else grad.new_empty(0, dtype=compute_dtype(grad.dtype)),
+        found[0].contiguous(memory_format=layout_of(state)) if wanted[0] else grad.new_empty((0,)),
+        found[1].contiguous() if wanted[1] else grad.new_empty((0,), dtype=compute_dtype(grad.dtype)),
     )
 
 

@@ -8,10 +8,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from .volumes import fold
 from .window import Window
 
 
 def max_plus(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
+    if input.dim() == 5:
+        padded = functional.pad(input, (0, 0, 0, 0, window.front, window.back), value=-window.sign * math.inf)
+        planes = max_plus(fold(padded, weight.shape[2], window), weight.flatten(1, 2), window, beta)
+        return planes.unflatten(0, (input.shape[0], -1)).transpose(1, 2)
     _, _, height, width = window.output_size(input.shape, weight.shape)
     signed = input.to(weight.dtype) if window.sign > 0 else -input.to(weight.dtype)
     per_channel = weight.shape[0] == window.groups and weight.shape[1] == 1

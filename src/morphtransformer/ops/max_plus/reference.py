@@ -131,15 +131,17 @@ def soft_backward(
 
 def at_winners(input: Tensor, weight: Tensor, winners: Tensor, window: Window) -> Tensor:
     """`input + sign * weight` at each output's winner: the hard maximum's derivative, as a linear map."""
-    _, channels, height, width = input.shape
-    outputs, per_group, kernel_h, kernel_w = weight.shape
-    tap = winners.long().clamp(min=0)
-    out, row, column = (torch.arange(size, device=input.device) for size in winners.shape[1:])
-    out = out[:, None, None]
-    channel = out // (outputs // window.groups) * per_group + tap // (kernel_h * kernel_w)
-    row = row[:, None] * window.stride_h - window.top + tap // kernel_w % kernel_h * window.dilation_h
-    column = column * window.stride_w - window.left + tap % kernel_w * window.dilation_w
-    place = ((channel * height + row) * width + column).clamp(0, channels * height * width - 1)
+    rank, tap = input.dim() - 2, winners.long().clamp(min=0)
+
+    def numbers(axis: int) -> Tensor:
+        return torch.arange(winners.shape[axis], device=input.device).view(-1, *[1] * (rank + 1 - axis))
+
+    out = numbers(1)
+    place = out // (weight.shape[0] // window.groups) * weight.shape[1] + tap // math.prod(weight.shape[2:])
+    for axis, (stride, before, _, dilation) in enumerate(window.axes(rank), 2):
+        within = tap // math.prod(weight.shape[axis + 1 :]) % weight.shape[axis]
+        place = place * input.shape[axis] + numbers(axis) * stride - before + within * dilation
+    place = place.clamp(0, math.prod(input.shape[1:]) - 1)
     pixels = input.flatten(1).gather(1, place.flatten(1)).view(winners.shape)
     picked = pixels + window.sign * weight.flatten(1)[out, tap]
     return torch.where(winners == NO_WINNER, 0, picked).to(input.dtype)

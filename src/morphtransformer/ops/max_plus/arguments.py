@@ -1,0 +1,116 @@
+"""Checking what the learnable operations are given, in any rank, and turning it into a `Window`."""
+
+import math
+import operator
+import warnings
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from .window import Window
+
+Size = int | Sequence[int]
+
+_IMAGE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
+_AXES = {1: ["L"], 2: ["H", "W"], 3: ["D", "H", "W"]}
+_FLAT = "flat.dilate(input, footprint), flat.erode and their kin"
+_looked_at: set[tuple[int, ...]] = set()
+
+
+def sizes(name: str, value: Size, least: int, rank: int) -> tuple[int, ...]:
+    if type(value) is int and value >= least:
+        return (value,) * rank
+    given = tuple(value) if isinstance(value, (tuple, list)) else (value,) * rank
+    if len(given) == rank:
+        for size in given:
+            if not (hasattr(type(size), "__index__") and size >= least):
+                break
+        else:
+            return tuple(map(operator.index, given))
+    raise ValueError(f"{name} must be an integer of at least {least}, or {rank} of them, not {value!r}")
+
+
+def check_beta(beta: float | None) -> float:
+    if beta is None:
+        return 0.0
+    if isinstance(beta, Tensor):
+        raise TypeError("beta must be a number, not a tensor: it gets no gradient")
+    if not 0 < beta < math.inf:
+        raise ValueError(f"beta must be a positive number, or None for the hard maximum, not {beta!r}")
+    return float(beta)
+
+
+def _check_tensors(input: Tensor, weight: Tensor, groups: int, rank: int) -> None:
+    if input.dtype not in _IMAGE_DTYPES:
+        raise TypeError(
+            f"input must be floating point, not {input.dtype}; for masks and integers use {_FLAT},"
+            " or to learn an element pass input.float()"
+        )
+    element, size = weight.shape, input.shape
+    if len(element) != rank + 2 or 0 in element[1:]:
+        raise ValueError(
+            f"weight must be [out, in / groups, k{', k'.join(_AXES[rank])}], not {list(element)};"
+            f" for a fixed shape use {_FLAT}"
+        )
+    if not 1 <= len(size) - rank <= 2:
+        axes = ", ".join(_AXES[rank])
+        raise ValueError(f"input must be [N, C, {axes}] or [C, {axes}], not {list(size)}")
+    if not weight.is_floating_point():
+        raise TypeError(
+            f"weight must be floating point, not {weight.dtype}; for a fixed shape use {_FLAT}, or flat_element(mask)"
+        )
+    if input.device != weight.device:
+        raise ValueError(f"input is on {input.device} but weight is on {weight.device}; move one with .to(device)")
+    if groups < 1 or element[0] % groups:
+        raise ValueError(f"groups must be a positive divisor of weight's {element[0]} output channels, not {groups}")
+    if size[-1 - rank] != element[1] * groups:
+        raise ValueError(
+            f"weight {list(element)} with groups={groups} needs an input of {element[1] * groups} channels,"
+            f" but input {list(size)} has {size[-1 - rank]}; change groups or the weight's second dimension,"
+            f" or for a fixed shape use {_FLAT}"
+        )
+
+
+def _warn_of_a_footprint(weight: Tensor) -> None:
+    """Other libraries take zeros and ones as a shape. Here they would be added to the pixels, with no error."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        return
+    if not weight.is_cpu:  # reading it waits for the device, so that is done once for each shape
+        if weight.shape in _looked_at:
+            return
+        _looked_at.add(weight.shape)
+    try:
+        is_footprint = weight.max().item() == 1 and bool((weight == weight.bool()).all())
+    except RuntimeError:  # mapped, or without values
+        return
+    if is_footprint:
+        warnings.warn(
+            f"this weight of zeros and ones is added to the pixels; if it is meant as a shape, use {_FLAT}",
+            stacklevel=5,
+        )
+
+
+def window_for(
+    rank: int, sign: int, input: Tensor, weight: Tensor, stride: Size, padding: str | Size, dilation: Size, groups: int
+) -> Window:
+    _check_tensors(input, weight, groups, rank)
+    if type(weight) is Tensor and not weight.requires_grad and weight.shape[1] == 1:
+        _warn_of_a_footprint(weight)
+    strides, gaps = sizes("stride", stride, 1, rank), sizes("dilation", dilation, 1, rank)
+    kernel = weight.shape
+    reaches = [gaps[axis] * (int(kernel[axis + 2]) - 1) for axis in range(rank)]
+    if isinstance(padding, str) and padding == "same":
+        return Window.of(
+            [(strides[i], reaches[i] // 2, (reaches[i] + 1) // 2, gaps[i]) for i in range(rank)], groups, sign
+        )
+    if isinstance(padding, str) and padding != "valid":
+        raise ValueError(f"padding must be 'same', 'valid', an integer or {rank} of them, not {padding!r}")
+    sides = sizes("padding", 0 if isinstance(padding, str) else padding, 0, rank)
+    for axis in range(rank):
+        if input.shape[axis - rank] + 2 * sides[axis] <= reaches[axis]:
+            raise ValueError(
+                f"the element spans {' x '.join(str(reach + 1) for reach in reaches)} pixels, more than the padded"
+                f" input {list(input.shape)}; use padding='same' or a smaller element"
+            )
+    return Window.of([(strides[i], sides[i], sides[i], gaps[i]) for i in range(rank)], groups, sign)
