@@ -93,6 +93,8 @@ class ByPlanes(NamedTuple):
         window: Window,
         wanted: Sequence[bool],
     ) -> Gradients:
+        if getattr(self.backend, "SCATTERS_VOLUMES", False):
+            return self.backend.hard_backward(grad, winners, input_size, weight_size, window, wanted)
         (_, channels, _, *area), (outputs, inputs, taps, *kernel) = input_size, weight_size
 
         def backward(_: _Chunk, flows: Tensor, kept: Tensor) -> Gradients:

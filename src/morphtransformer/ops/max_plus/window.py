@@ -4,7 +4,7 @@ The operator is `sign * max(sign * input + weight)` over each window: dilation f
 erosion for -1. A positive `beta` replaces the maximum by `logsumexp(beta * v) / beta`.
 
 A back end is a module with three functions. It sees only images, `[N, C, H, W]`, and never an empty tensor;
-`volumes.py` brings volumes to it.
+`volumes.py` brings volumes to it, except to the `hard_backward` of one that sets `SCATTERS_VOLUMES`.
 
 `forward(input, weight, output, state, window, beta)`
     fills `output`, and `state` unless that is None.

@@ -13,6 +13,8 @@ from . import exponential
 from .jobs import gather_job, hard_forward_job, scatter_job, soft_job
 from .launch import IRREGULAR_WEIGHT, NAN_PIXEL, launch
 
+SCATTERS_VOLUMES = True
+
 
 def _packed(weight: Tensor, lane_channels: Tensor | None) -> Tensor:
     """The weights in the order in which the kernel's lanes read them."""
@@ -111,7 +113,7 @@ def hard_backward(
         launch(job, None, sums, flows, grad_input, winners, None)
     else:
         grad_input = with_huge_pages(empty_images(input_size, winners, dtype)).zero_() if wanted[0] else None
-        strides = (flows.stride(), winners.stride(), (0, 0, 0, 0) if grad_input is None else grad_input.stride())
+        strides = (flows.stride(), winners.stride(), (0,) * grad.dim() if grad_input is None else grad_input.stride())
         job, copies, sum_dtype = scatter_job(
             grad.shape, weight_size, strides, window, dtype, winners.dtype, tuple(wanted), threads
         )

@@ -125,6 +125,8 @@ def gather_job(
     input_size: Sizes, weight_size: Sizes, window: Window, dtype: torch.dtype, channels_last: bool, threads: int
 ) -> Job | None:
     """None unless gathering, whose cost grows with the window, is quicker than scattering."""
+    if len(weight_size) > 4:
+        return None
     channels, group_inputs, kernel_h, kernel_w = weight_size
     if group_inputs > 1 or channels > window.groups or dtype == torch.float64 or kernel_h * kernel_w > _GATHERED_TAPS:
         return None

@@ -41,5 +41,5 @@ def launch(job: Job, weight: Tensor | None, weight_sums: Tensor | None, *images:
     scratch = threads.scratch(workers * scratch_bytes)
     fields = [0 if tensor is None else tensor.data_ptr() for tensor in (scratch, weight, weight_sums)]
     for tensor in images:
-        fields += _NO_IMAGES if tensor is None else (tensor.data_ptr(), *tensor.stride())
+        fields += _NO_IMAGES if tensor is None else (tensor.data_ptr(), *tensor.stride()[:4])
     return threads.launch(kernel, workers, plan.address, count, runs * parts, parts, *fields)

@@ -79,26 +79,30 @@ def scatter_kernel(dtype: str, winner_dtype: str, sum_dtype: str, to_input: bool
             run, part = task // call.parts, task % call.parts
             # A small batch is also shared out as the input's gradient and the weight's.
             half, part = (part % 2, part // 2) if plan.halves else (-1, part)
-            # Rows of (count, grad, winners, input, weight): where the task starts, then four loops' steps.
-            table = shifted(pointer(plan.loops, np.int64), 25 * part)
-            start, a, b = (_four(shifted(table, 1), 1), _four(shifted(table, 6), 1), _four(shifted(table, 11), 1))
-            c, d, counts = (_four(shifted(table, 16), 1), _four(shifted(table, 21), 1), _four(shifted(table, 5), 5))
+            # Rows of (count, grad, winners, input, weight): where the task starts, then five loops' steps.
+            table = shifted(pointer(plan.loops, np.int64), 30 * part)
+            start, outer, a = _four(shifted(table, 1), 1), _four(shifted(table, 6), 1), _four(shifted(table, 11), 1)
+            b, c, d = _four(shifted(table, 16), 1), _four(shifted(table, 21), 1), _four(shifted(table, 26), 1)
+            repeats, counts = table[5], _four(shifted(table, 10), 5)
             first_image, end_image = share_of(call.images, run, call.tasks // call.parts)
             for image in range(first_image, end_image):
                 all_grads = shifted(pointer(call.output.address, real), start[0] + image * call.output.image)
                 all_winners = shifted(pointer(call.state.address, integer), start[1] + image * call.state.image)
                 all_pixels = shifted(pointer(call.grad_input.address, real), start[2] + image * call.grad_input.image)
                 all_sums = shifted(pointer(call.weight_sums, summed), start[3] + run * plan.run_step)
-                for i in range(counts[0]):
-                    for j in range(counts[1]):
-                        for k in range(counts[2]):
-                            grads = shifted(all_grads, i * a[0] + j * b[0] + k * c[0])
-                            winners = shifted(all_winners, i * a[1] + j * b[1] + k * c[1])
-                            pixels = shifted(all_pixels, i * a[2] + j * b[2] + k * c[2])
-                            sums = shifted(all_sums, i * a[3] + j * b[3] + k * c[3])
-                            if to_input and half != 1:
-                                _add_line(pixels, d[2], 0, offsets, grads, winners, d, counts[3])
-                            if to_weight and half != 0:
-                                _add_line(sums, d[3], copy_step, None, grads, winners, d, counts[3])
+                for _ in range(repeats):
+                    for i in range(counts[0]):
+                        for j in range(counts[1]):
+                            for k in range(counts[2]):
+                                grads = shifted(all_grads, i * a[0] + j * b[0] + k * c[0])
+                                winners = shifted(all_winners, i * a[1] + j * b[1] + k * c[1])
+                                pixels = shifted(all_pixels, i * a[2] + j * b[2] + k * c[2])
+                                sums = shifted(all_sums, i * a[3] + j * b[3] + k * c[3])
+                                if to_input and half != 1:
+                                    _add_line(pixels, d[2], 0, offsets, grads, winners, d, counts[3])
+                                if to_weight and half != 0:
+                                    _add_line(sums, d[3], copy_step, None, grads, winners, d, counts[3])
+                    all_grads, all_winners = shifted(all_grads, outer[0]), shifted(all_winners, outer[1])
+                    all_pixels, all_sums = shifted(all_pixels, outer[2]), shifted(all_sums, outer[3])
 
     return kernel

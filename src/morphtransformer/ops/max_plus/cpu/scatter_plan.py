@@ -21,10 +21,10 @@ def _nested(loops: list[list[int]]) -> list[list[int]]:
         if merged and loop[1:] == [merged[-1][0] * step for step in merged[-1][1:]]:
             merged[-1][0] *= loop[0]
         else:
-            merged.append(loop)
+            merged.append(list(loop))
     longer = next((i for i, loop in enumerate(merged) if loop[0] >= _SHORT_LOOP), 0)
     merged = merged[longer : longer + 1] + merged[:longer] + merged[longer + 1 :]
-    return [[1, 0, 0, 0, 0]] * (4 - len(merged)) + merged[::-1]
+    return [[1, 0, 0, 0, 0]] * (5 - len(merged)) + merged[::-1]
 
 
 def scatter_plan(
@@ -43,22 +43,17 @@ def scatter_plan(
     grad, winners, pixels = strides
     taps, outputs = math.prod(weight_size[1:]), weight_size[0] // window.groups
     by_group = [grad[1] * outputs, winners[1] * outputs, pixels[1] * weight_size[1], taps * outputs]
+    steps, befores, _, gaps = np.array(window.axes(len(output_size) - 2)).T * pixels[2:]
+    spatial = [[*loop, 0] for loop in zip(output_size[2:], grad[2:], winners[2:], steps, strict=True)]
     table = []
     for first, end in itertools.pairwise(window.groups * part // parts for part in range(parts + 1)):
         start = [0, *(first * step for step in by_group)]
-        start[3] -= window.top * pixels[2] + window.left * pixels[3]
-        loops = [
-            [end - first, *by_group],
-            [outputs, grad[1], winners[1], 0, taps],
-            [output_size[2], grad[2], winners[2], pixels[2] * window.stride_h, 0],
-            [output_size[3], grad[3], winners[3], pixels[3] * window.stride_w, 0],
-        ]
-        table.append([start, *_nested(loops)])
-    channel, row, column = np.indices(weight_size[1:], sparse=True)
+        start[3] -= befores.sum()
+        table.append([start, *_nested([[end - first, *by_group], [outputs, grad[1], winners[1], 0, taps], *spatial])])
     return Record(
         SCATTER,
         loops=np.array(table),
-        tap_offsets=channel * pixels[1] + row * window.dilation_h * pixels[2] + column * window.dilation_w * pixels[3],
+        tap_offsets=np.tensordot([pixels[1], *gaps], np.indices(weight_size[1:]), 1),
         halves=halves,
         run_step=copies * math.prod(weight_size),
         copy_step=math.prod(weight_size) if copies > 1 else 0,
