@@ -50,7 +50,7 @@ def mask_and_size(footprint: Any) -> tuple[Tensor | None, tuple[int, ...]]:
     if isinstance(footprint, Tensor):
         mask = footprint if footprint.dtype == torch.bool else footprint != 0
     elif isinstance(footprint, np.ndarray) or (isinstance(footprint, list) and np.ndim(footprint) > 1):
-        mask = torch.as_tensor(np.asarray(footprint) != 0, device="cpu")
+        mask = torch.from_numpy(np.asarray(footprint).astype(bool))
     size = _integers(mask.shape if mask is not None else footprint if isinstance(footprint, tuple) else [footprint] * 2)
     if size is None:
         raise TypeError(f"footprint must be {_WAYS}, not {footprint!r}")

@@ -18,9 +18,8 @@ def soft_skeleton(x: Tensor, iterations: int, *, ndim: int = 2) -> Tensor:
     check_images("x", x, ndim)
     if not hasattr(type(iterations), "__index__") or iterations < 0:
         raise ValueError(f"iterations must be an integer of at least 0, not {iterations!r}")
-    track = x.requires_grad and torch.is_grad_enabled()
     exact = x.to(torch.float32 if x.dtype == torch.float32 or x.itemsize < 4 else torch.float64)
-    skeleton = forward(exact, operator.index(iterations), ndim, track, recorded=track)[0]
+    skeleton = forward(exact, operator.index(iterations), ndim, recorded=x.requires_grad and torch.is_grad_enabled())
     if x.dtype.is_signed and not x.is_floating_point():  # a difference of two can be too large for the dtype
         skeleton = skeleton.clamp(max=limits(x.dtype)[1])
     return skeleton.to(x.dtype)

@@ -24,7 +24,7 @@ class Pass(NamedTuple):
     collects: bool  # whether its maximum joins the result. If not, it replaces the table.
 
 
-def _widening(axis: int, length: int, target: int, most: int) -> Iterator[Pass]:
+def widening_passes(axis: int, length: int, target: int, most: int) -> Iterator[Pass]:
     """From runs of `length` along an axis to runs of `target`, in the fewest passes of at most `most` offsets."""
     count = next(count for count in itertools.count() if length * most**count >= target)
     for left in range(count, 0, -1):
@@ -41,7 +41,7 @@ def _box_passes(window: Window, most: int) -> list[Pass]:
     passes, pending = [], np.array(window.first)
     for axis, size in enumerate(window.size):
         if size > 1:
-            *earlier, last = _widening(axis, 1, size, most)
+            *earlier, last = widening_passes(axis, 1, size, most)
             shift = pending * (np.arange(3) == axis)
             passes += [*earlier, Pass(last.offsets + shift, False)]
             pending -= shift
@@ -103,7 +103,7 @@ def _covers(mask: np.ndarray, growing: Triple, ratio: int) -> Iterator[Cover]:
 
 def _widenings(cover: Cover, most: int) -> Iterator[list[Pass]]:
     for before, box in itertools.pairwise([(1, 1, 1), *(box for box, _ in cover)]):
-        yield [step for axis in range(3) for step in _widening(axis, before[axis], box[axis], most)]
+        yield [step for axis in range(3) for step in widening_passes(axis, before[axis], box[axis], most)]
 
 
 def _cost(cover: Cover, most: int) -> int:

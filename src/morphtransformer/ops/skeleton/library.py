@@ -1,9 +1,11 @@
 """The operator and its backward pass, as runs of stages. They take float32 and float64.
 
-The backward pass needs a *history*: the image after each erosion, and then the skeleton after each step but the last.
+Only the input is kept between the passes. The backward one repeats the steps, a few images at a time, which is quicker
+than fetching every step's images back from memory.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -15,10 +17,20 @@ from ..flat.window import three_axes
 from . import stages
 
 _LIMIT = "soft_skeleton has no {}; use reverse-mode first derivatives, or compose it from flat.erode and flat.dilate"
+_CPU_CHUNK_PIXELS = 1 << 17  # all steps of a chunk stay in the cache
+_CHUNK_PIXELS = 1 << 24  # enough to fill a GPU
 
 
-def _volumes(input: Tensor, ndim: int) -> Tensor:
-    return input.reshape(-1, *three_axes(input.shape[-ndim:])).contiguous()
+def _chunks(ndim: int, *tensors: Tensor) -> Iterator[Sequence[Tensor]]:
+    """Contiguous `[images, depth, rows, columns]` parts of each tensor; views, if it is contiguous itself."""
+    first = tensors[0]
+    if first.dtype not in (torch.float32, torch.float64):  # the kernels follow raw addresses
+        raise TypeError(f"this operator does not take {first.dtype}; call flat.soft_skeleton")
+    if first.numel():
+        extent = three_axes(first.shape[-ndim:])
+        images = max(1, (_CPU_CHUNK_PIXELS if first.is_cpu else _CHUNK_PIXELS) // math.prod(extent))
+        for parts in zip(*(tensor.reshape(-1, *extent).split(images) for tensor in tensors), strict=True):
+            yield [part.contiguous() for part in parts]
 
 
 def _runner(input: Tensor, ndim: int) -> Callable[..., None]:
@@ -26,73 +38,60 @@ def _runner(input: Tensor, ndim: int) -> Callable[..., None]:
     return lambda stage, *inputs, into: run(stage, ndim, inputs, into)
 
 
-def _forward_results(input: Tensor, iterations: int, ndim: int, track: bool) -> tuple[Tensor, Tensor]:
-    return input.new_empty(input.shape), input.new_empty((2 * iterations + 1 if track else 0, *input.shape))
-
-
-def _forward(input: Tensor, iterations: int, ndim: int, track: bool) -> tuple[Tensor, Tensor]:
-    if input.dtype not in (torch.float32, torch.float64):  # the kernels follow raw addresses
-        raise TypeError(f"this operator does not take {input.dtype}; call flat.soft_skeleton")
-    output, history = _forward_results(input, iterations, ndim, track)
-    if not input.numel():
-        return output, history
-    run, image, steps = _runner(input, ndim), _volumes(input, ndim), iterations + 1
-    skeleton = result = output.view_as(image).zero_()
-    if track:
-        if history.is_cpu:
-            from ..runtime.threads import with_huge_pages  # brings Numba, which is slow to import
-
-            with_huge_pages(history)
-        kept = history.view(-1, *image.shape).unbind()
-        erosions, skeletons = kept[:steps], (*kept[steps:], result)
-    else:
-        erosions, skeletons = (torch.empty_like(image), torch.empty_like(image)) * steps, (result,) * steps
-    for eroded, grown in zip(erosions, skeletons, strict=False):
-        run(stages.erode, image, into=[eroded])
-        run(stages.grow, image, eroded, skeleton, into=[grown])
-        image, skeleton = eroded, grown
-    return output, history
-
-
-def _backward_results(grad: Tensor, input: Tensor, history: Tensor, ndim: int) -> Tensor:
+def _like_input(input: Tensor, *_: Any) -> Tensor:
     return input.new_empty(input.shape)
 
 
-def _backward(grad: Tensor, input: Tensor, history: Tensor, ndim: int) -> Tensor:
-    result = _backward_results(grad, input, history, ndim)
-    if not input.numel():
-        return result
-    run, first, steps = _runner(input, ndim), _volumes(input, ndim), len(history) // 2 + 1
-    kept = history.contiguous().view(-1, *first.shape).unbind()
-    later = result.view_as(first).zero_()
-    skeleton_grad, flow, winner, total, shares = (torch.empty_like(first) for _ in range(5))
-    images, grad = (first, *kept[:steps]), _volumes(grad, ndim)
-    for step in reversed(range(steps)):
-        skeleton = kept[steps + step - 1] if step else total.zero_()
-        run(stages.undo_growth, *images[step : step + 2], skeleton, grad, into=[skeleton_grad, flow, winner])
-        run(stages.undo_dilation, images[step], flow, winner, later, into=[total, shares])
-        run(stages.undo_erosion, flow, total, shares, into=[later])
-        grad = skeleton_grad
+def _forward(input: Tensor, iterations: int, ndim: int) -> Tensor:
+    output, run = _like_input(input), _runner(input, ndim)
+    for image, skeleton in _chunks(ndim, input, output):
+        eroded, spare = torch.empty_like(image), torch.empty_like(image)
+        skeleton.zero_()
+        for _ in range(iterations + 1):
+            run(stages.erode, image, into=[eroded])
+            run(stages.grow, image, eroded, skeleton, into=[skeleton])
+            image, eroded, spare = eroded, spare, eroded
+    return output
+
+
+def _backward(input: Tensor, grad: Tensor, iterations: int, ndim: int) -> Tensor:
+    result, run = _like_input(input), _runner(input, ndim)
+    buffers: list[Tensor] = []
+    for first, skeleton_grad, later in _chunks(ndim, input, grad.to(input.dtype).expand_as(input), result):
+        if not buffers or len(buffers[0]) != len(first):
+            buffers = [torch.empty_like(first) for _ in range(2 * iterations + 7)]
+        older_grad, flow, winner, total, shares, *history = buffers
+        images, skeletons = [first, *history[: iterations + 1]], history[iterations + 1 :]
+        skeletons[0].zero_()
+        for step in range(iterations + 1):
+            run(stages.erode, images[step], into=[images[step + 1]])
+            if step < iterations:
+                run(stages.grow, *images[step : step + 2], skeletons[step], into=[skeletons[step + 1]])
+        later.zero_()
+        for step in reversed(range(iterations + 1)):
+            before = *images[step : step + 2], skeletons[step]
+            run(stages.undo_growth, *before, skeleton_grad, into=[older_grad, flow, winner])
+            run(stages.undo_dilation, images[step], flow, winner, later, into=[total, shares])
+            run(stages.undo_erosion, flow, total, shares, into=[later])
+            skeleton_grad = older_grad
     return result
 
 
-def _forward_mapped(info: Any, mapped: Any, input: Tensor, *others: Any) -> Any:
-    return forward.op(input.movedim(mapped[0], 0), *others), (0, 1)
+def _forward_mapped(info: Any, mapped: Any, input: Tensor, *others: int) -> Any:
+    return forward.op(input.movedim(mapped[0], 0), *others), 0
 
 
-def _backward_mapped(info: Any, mapped: Any, *arguments: Any) -> Any:
-    *tensors, ndim = arguments
-    grad, input, history = (register.mapped_first(t, m, info.batch_size) for t, m in zip(tensors, mapped, strict=False))
-    return backward.op(grad, input, history.movedim(0, 1), ndim), 0
+def _backward_mapped(info: Any, mapped: Any, input: Tensor, grad: Tensor, *others: int) -> Any:
+    tensors = (register.mapped_first(t, m, info.batch_size) for t, m in zip((input, grad), mapped, strict=False))
+    return backward.op(*tensors, *others), 0
 
 
 forward = register.Operator(
-    "soft_skeleton(Tensor input, int iterations, int ndim, bool track) -> (Tensor, Tensor)",
-    _forward, _forward_results, _forward_mapped,
-)  # fmt: skip
+    "soft_skeleton(Tensor input, int iterations, int ndim) -> Tensor", _forward, _like_input, _forward_mapped
+)
 backward = register.Operator(
-    "soft_skeleton_backward(Tensor grad, Tensor input, Tensor history, int ndim) -> Tensor",
-    _backward, _backward_results, _backward_mapped,
+    "soft_skeleton_backward(Tensor input, Tensor grad, int iterations, int ndim) -> Tensor",
+    _backward, _like_input, _backward_mapped,
 )  # fmt: skip
 
 
@@ -105,19 +104,12 @@ class _Skeleton(Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
-        input, ctx.iterations, ctx.ndim, ctx.track = inputs
-        ctx.mark_non_differentiable(outputs[1])
-        ctx.set_materialize_grads(False)
-        ctx.save_for_backward(input, outputs[1])
+        input, *ctx.settings = inputs
+        ctx.save_for_backward(input)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor | None, _: None) -> Any:
-        if grad is None:
-            return (None,) * 4
-        input, history = ctx.saved_tensors
-        if not ctx.track:  # the call could not tell that a derivative would be asked for
-            history = forward(input, ctx.iterations, ctx.ndim, True)[1]
-        return backward(grad, input, history, ctx.ndim, recorded=torch.is_grad_enabled()), None, None, None
+    def backward(ctx: Any, *grads: Tensor) -> Any:
+        return backward(*ctx.saved_tensors, *grads, *ctx.settings, recorded=torch.is_grad_enabled()), None, None
 
     @staticmethod
     def jvp(ctx: Any, *_: Any) -> Any:

@@ -4,8 +4,8 @@
     rise = relu(image - the maximum of `eroded` over a cube)
     skeleton += relu(rise - skeleton * rise)
 
-and the next step starts from `eroded`. Gradients follow the formula in `max_pool` exactly: a tie within a window goes to
-its first pixel, and a tie between the cross's arms is shared.
+and the next step starts from `eroded`. Gradients follow the formula in `max_pool` exactly: a tie within a window goes
+to its first pixel, and a tie between the cross's arms is shared.
 
 A stage takes `where`, the rank, and a `Field` for each input, and returns its outputs. It is written in the operations
 that tensors and the CPU kernel's registers have in common, so both run it. A back end is a module with one function:
@@ -48,14 +48,13 @@ def _mirrored(offset: Offset) -> Offset:
 
 def _best(where: Where, field: Field, offsets: Sequence[Offset], sign: int, labels: Sequence[float] = ()) -> Any:
     """The maximum or minimum, in which a NaN wins, and the label of its first offset if there are labels."""
-    best, label = field(offsets[0], -sign * math.inf), labels[0] if labels else None
-    for number in range(1, len(offsets)):
-        value = field(offsets[number], -sign * math.inf)
-        wins = (value > best if sign > 0 else value < best) | (value != value)
-        best = where(wins, value, best)
-        if labels:
-            label = where(wins, labels[number], label)
-    return best, label
+    if len(offsets) == 1:
+        return field(offsets[0], -sign * math.inf), labels[0] if labels else None
+    half = len(offsets) // 2  # a tree keeps the processor busier than a chain does
+    first, first_label = _best(where, field, offsets[:half], sign, labels[:half])
+    second, second_label = _best(where, field, offsets[half:], sign, labels[half:])
+    wins = (second > first if sign > 0 else second < first) | (second != second)
+    return where(wins, second, first), where(wins, second_label, first_label) if labels else None
 
 
 def _relu(where: Where, value: Any) -> Any:
@@ -91,9 +90,8 @@ def undo_dilation(where: Where, ndim: int, image: Field, flow: Field, winner: Fi
         halves = (shares + all_of_it) * 0.5
         return where(value < best, value, best), where(value < best, all_of_it, where(value == best, halves, shares))
 
-    found = (
-        _best(where, image, [cross[n] for n in arm], -1, [4.0 * 2 ** (SHARE_BITS * n) for n in arm]) for arm in arms
-    )
+    wholes = [4.0 * 2 ** (SHARE_BITS * number) for number in range(len(cross))]
+    found = (_best(where, image, [cross[n] for n in arm], -1, [wholes[n] for n in arm]) for arm in arms)
     return total, functools.reduce(share, found)[1]
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from ...runtime.compiler import compiled, helper
 from ...runtime.simd import pointer, record_at, shifted, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
-from .keys import REGISTER_BYTES, larger, load, neutral_keys, read_keys, store, write_pixels
+from .keys import double_runs, lane_count, larger, load, neutral_keys, read_keys, store, write_pixels
 from .plan import PASS, PLAN, ROWS
 
 CALL = call_record("plan scratch input output winners earlier_winners")
@@ -20,14 +20,22 @@ _OF_BYTES = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64, 16: np.complex12
 
 @helper
 def _fill(row: Any, start: int, end: int, lanes: int) -> None:
-    for x in range(start, end, lanes):
-        store(row, x, neutral_keys(row))
+    while start < end:
+        store(row, start, neutral_keys(row))
+        start += lanes
+
+
+@helper
+def _join_rows(first: Any, second: Any, target: Any, count: int, lanes: int) -> None:
+    x = 0
+    while x < count:
+        store(target, x, larger(load(first, x), load(second, x)))
+        x += lanes
 
 
 @helper
 def _merge(keys: Any, x: int, before: Any, after: Any, joined: Any) -> None:
-    if before is not None:
-        keys = larger(keys, load(before, x))
+    keys = larger(keys, load(before, x))
     store(after, x, keys)
     if joined is not None:
         store(joined, x, larger(keys, load(joined, x)))
@@ -60,9 +68,9 @@ def _load_plane(
         return
     for row in range(rows):
         _fill(table, row * pitch, row * pitch + skipped, lanes)
-        _fill(table, row * pitch + skipped + count // lanes * lanes, row * pitch + columns, lanes)
+        _fill(table, row * pitch + skipped + (count & -lanes), row * pitch + columns, lanes)
     table, start, running = shifted(table, skipped), (z * height + top) * width + left + skipped, shifted(spare, pitch)
-    store(running, (count - 1) // lanes * lanes, neutral_keys(table))
+    store(running, (count - 1) & -lanes, neutral_keys(table))
     block = 0
     while block < rows:
         end = min(block + run, rows)
@@ -72,8 +80,7 @@ def _load_plane(
             if 0 <= top + row < height:
                 _merge_row(source, start + row * width, count, lanes, before, after, None)
             else:
-                for x in range(0, count, lanes):
-                    store(after, x, load(before, x))
+                _join_rows(before, before, after, count, lanes)
             before = after
         before = spare
         for row in range(block + 1, end):
@@ -82,8 +89,7 @@ def _load_plane(
                 _merge_row(source, start + (row + run - 1) * width, count, lanes, before, running, joined)
                 before = running
             else:
-                for x in range(0, count, lanes):
-                    store(joined, x, larger(load(joined, x), load(before, x)))
+                _join_rows(joined, before, joined, count, lanes)
         block = end
 
 
@@ -108,13 +114,15 @@ def _run_pass(plan: Any, step: Any, table: Any, lanes: int, planes: int, rows: i
     columns += step.more_columns
     for z in range(planes + step.more_planes):
         for y in range(0, rows + step.more_rows, ROWS):
-            for x in range(0, columns, lanes):
+            x = 0
+            while x < columns:  # `range` would divide by its step
                 at = shifted(table, z * plan.plane_pitch + y * pitch + x)
                 a, b, c, d = _best_of_rows(at, pitch, offsets, count)
                 store(at, target, a)
                 store(at, target + pitch, b)
                 store(at, target + 2 * pitch, c)
                 store(at, target + 3 * pitch, d)
+                x += lanes
 
 
 @helper
@@ -132,26 +140,28 @@ def _write_rows(target: Any, start: int, width: int, rows: int, best: Any, count
 def _last_pass(plan: Any, step: Any, table: Any, lanes: int, target: Any, start: int, rows: int, columns: int) -> None:
     pitch, width, offsets, count = plan.pitch, plan.width, pointer(step.offsets, np.int64), step.count
     for y in range(0, rows, ROWS):
-        for even_x in range(0, columns, lanes):
-            x = max(0, min(even_x, columns - lanes))  # the last register overlaps the one before
+        x = 0
+        while x < columns:
+            x = max(0, min(x, columns - lanes))  # the last register overlaps the one before
             best = _best_of_rows(shifted(table, y * pitch + x), pitch, offsets, count)
             if columns >= lanes:
                 _write_rows(target, start + y * width + x, width, rows - y, best, None)
             else:
                 _write_rows(target, start + y * width, width, rows - y, best, columns)
+            x += lanes
 
 
 @compiled
 def extreme_kernel(itemsize: int, track: bool) -> Any:
     """A task is a range of the tiles of all images."""
     pixel, key = _OF_BYTES[itemsize], _OF_BYTES[itemsize << track]
-    lanes, pass_bytes = REGISTER_BYTES // (itemsize << track), PASS.itemsize
+    pass_bytes = PASS.itemsize
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         plan = record_at(call.plan, PLAN)
         spare = pointer(call.scratch + take_ticket(counters, NEXT_THREAD) * plan.scratch_bytes, key)
-        table = shifted(spare, 2 * plan.pitch)
+        table, lanes = shifted(spare, 2 * plan.pitch), lane_count(spare)
         coding, pixels = (plan.magnitude, plan.flip, plan.wrap), plan.depth * plan.height * plan.width
         last = record_at(plan.passes + (plan.pass_count - 1) * pass_bytes, PASS)
         _fill(spare, 0, plan.pitch, lanes)
@@ -169,15 +179,18 @@ def extreme_kernel(itemsize: int, track: bool) -> Any:
                 earlier = pointer(call.earlier_winners + skip if call.earlier_winners else 0, pixel)
                 source = coding, pointer(call.input + skip, pixel), earlier
                 target = coding, pointer(call.output + skip, pixel), pointer(call.winners + skip, pixel), pixels
+                length = (columns + plan.more_columns + lanes - 1) & -lanes
                 for plane in range(planes + plan.more_planes):
                     _load_plane(
                         plan, source, shifted(table, plane * plan.plane_pitch), spare, lanes,
                         (z + plane + plan.front, y + plan.top, x + plan.left),
-                        rows + plan.more_rows, (columns + plan.more_columns + lanes - 1) // lanes * lanes,
+                        rows + plan.more_rows, length,
                     )  # fmt: skip
                 done = 0
                 while done < rows:
                     band, band_rows = shifted(table, done * plan.pitch), min(plan.band_height, rows - done)
+                    if plan.doublings:  # what spills from one row into the last lanes of the row before is not used
+                        double_runs(band, (band_rows - 1) * plan.pitch + length, plan.doublings)
                     for number in range(plan.pass_count - 1):
                         step = record_at(plan.passes + number * pass_bytes, PASS)
                         _run_pass(plan, step, band, lanes, planes, band_rows, columns)

@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ...runtime.simd import FEATURES, I32, Vector, broadcast, call_llvm, emits, vector_at
+from ...runtime.simd import FEATURES, I32, I64, Vector, broadcast, call_llvm, emits, opaque, vector_at
 
 REGISTER_BYTES = 64  # without AVX-512, the compiler uses several registers for one
 _MASKS_ANY_WIDTH = "+avx512bw" in FEATURES
@@ -165,6 +165,12 @@ def write_pixels(typer: Any, target: Any, offset: Any, keys: Any, count: Any) ->
 
 
 @intrinsic
+def lane_count(typer: Any, like: Any) -> Any:
+    """Hidden from the optimiser, which would unroll loops that mostly run a few times."""
+    return emits(types.int64, (like,), lambda builder, *_: opaque(builder, I64(_keys_of(like).lanes)))
+
+
+@intrinsic
 def neutral_keys(typer: Any, like: Any) -> Any:
     return emits(_keys_of(like), (like,), lambda _, vector, __: _lowest(vector))
 
@@ -182,3 +188,31 @@ def store(typer: Any, start: Any, offset: Any, keys: Any) -> Any:
 @intrinsic
 def larger(typer: Any, left: Any, right: Any) -> Any:
     return emits(left, (left, right), lambda b, vector, x, y: call_llvm(b, "llvm.smax.{}", vector, vector, x, y))
+
+
+@intrinsic
+def double_runs(typer: Any, row: Any, length: Any, doublings: Any) -> Any:
+    """Each key of a row becomes the maximum of the `2 ** doublings` from it on, which must not exceed a register.
+
+    A load across two cache lines costs several times as much as shifting two registers. So the row is read backwards,
+    and the previous register of each length of run is kept.
+    """
+    lanes = _keys_of(row).lanes
+
+    def emit(builder: Any, _: Any, start: Any, count: Any, wanted: Any) -> None:
+        vector = ir.VectorType(ir.IntType(row.dtype.bitwidth), lanes)
+        for levels in range(1, lanes.bit_length()):
+            with builder.if_then(builder.icmp_signed("==", wanted, I64(levels))):
+                following = [cgutils.alloca_once_value(builder, _lowest(vector)) for _ in range(levels)]
+                step = opaque(builder, I64(-lanes))
+                last = builder.sub(count, I64(lanes))
+                with cgutils.for_range_slice(builder, last, I64(-1), step, inc=False) as (x, _):
+                    keys = _read(builder, start, x, vector, None)
+                    for level, kept in enumerate(following):
+                        picks = ir.VectorType(I32, lanes)([lane + 2**level for lane in range(lanes)])
+                        further = builder.shuffle_vector(keys, builder.load(kept), picks)
+                        builder.store(keys, kept)
+                        keys = call_llvm(builder, "llvm.smax.{}", vector, vector, keys, further)
+                    _write(builder, start, x, keys, None)
+
+    return emits(types.void, (row, types.int64, types.int64), emit)

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ...runtime.threads import Record
-from ..passes import Pass, passes_of, reaches
+from ..passes import Pass, passes_of, reaches, widening_passes
 from ..window import Triple, Window
 from .keys import REGISTER_BYTES, Coding
 
 ROWS = 4  # that a pass works on at once
 
 _OFFSETS_A_PASS = 5
+_WHOLE_REGISTERS_A_PASS = 8
+_DOUBLED_FROM = 5  # pixels in a run along a row
 _ROW_BYTES = 4 << 10  # what a tile's row aims for
 _SMALL_TILE_BYTES = 24 << 10  # stays in the first-level cache
 _LARGE_TILE_BYTES = 512 << 10  # and in the second
@@ -29,7 +31,7 @@ def _integers(names: str) -> np.dtype:
 # A buffer starts at the offset (front, top, left) from its tile, and has `more_` than the tile on each axis.
 PLAN = _integers("""
     depth height width tile_depth tile_height tile_width tiles_deep tiles_down tiles_across tiles tasks
-    front top left more_planes more_rows more_columns run band_height pitch plane_pitch scratch_bytes
+    front top left more_planes more_rows more_columns run doublings band_height pitch plane_pitch scratch_bytes
     passes pass_count magnitude flip wrap
 """)
 PASS = _integers("offsets count target more_planes more_rows more_columns")
@@ -85,11 +87,28 @@ def _surrounded_tile(extent: Triple, halo: Triple, key_bytes: int, parts: int) -
     return tuple(tile)
 
 
-def _pass_table(passes: list[Pass], corner: np.ndarray, steps: np.ndarray, result: int) -> tuple[np.ndarray, list]:
+def _row_passes(first: Triple, length: int, lanes: int) -> tuple[int, list[Pass]]:
+    """For a run along a row: doublings within registers, passes over whole registers, and two halves that overlap."""
+    half = -(-length // 2)
+    doublings = min((half - 1).bit_length(), lanes.bit_length() - 1)
+    half = _rounded_up(half, 1 << doublings)
+    halves = Pass(np.array([(0, 0, 0), (0, 0, length - half)]) + first, True)
+    return doublings, [*widening_passes(2, 1 << doublings, half, _WHOLE_REGISTERS_A_PASS), halves]
+
+
+def _aligned(offset: np.ndarray, lanes: int) -> np.ndarray:
+    """Tables start on a cache line of the image, so that the offsets of whole registers stay within one line."""
+    return offset // (1, 1, lanes) * (1, 1, lanes)
+
+
+def _pass_table(
+    passes: list[Pass], corner: np.ndarray, steps: np.ndarray, result: int, lanes: int
+) -> tuple[np.ndarray, list]:
     """Each new table is stored from the buffer's start, where the old one is no longer needed."""
     needs, records, tables, joins = reaches(passes), [], [], False
     for number, (offsets, collects) in enumerate(passes):
         low, high = (np.zeros(3, np.int64),) * 2 if collects else needs[number + 1]
+        low = _aligned(low, lanes)
         places = (offsets + low - corner) @ steps
         tables.append(np.append(places, result) if collects and joins else places)
         records.append((tables[-1].ctypes.data, len(tables[-1]), result if collects else 0, *(high - low)))
@@ -106,12 +125,16 @@ def plan_for(
         run, top = window.size[1], window.first[1]
         window = Window(window.ndim, (window.first[0], 0, window.first[2]), (1, 1, window.size[2]))
     passes = [Pass(offsets * (1, 1, spacing), collects) for offsets, collects in passes_of(window, _OFFSETS_A_PASS)]
+    doublings = 0
+    if window.mask is None and window.size[2] >= _DOUBLED_FROM and spacing == 1:
+        doublings, passes = _row_passes(window.first, window.size[2], lanes)
     low, high = reaches(passes)[0]
-    corner = low // (1, 1, lanes) * (1, 1, lanes)  # so that the copy stores whole cache lines
+    high = high + (0, 0, 2**doublings - 1)
+    corner = _aligned(low, lanes)
     halo = tuple((high - corner).tolist())
 
     registers = images * extent[0] * extent[1] * -(-extent[2] // lanes)
-    work = registers * (sum(len(step.offsets) + 1 for step in passes) + _WORK_PER_COPY)
+    work = registers * (sum(len(step.offsets) + 1 for step in passes) + doublings + _WORK_PER_COPY)
     threads = min(threads, 1 + work // _WORK_PER_THREAD)
     parts = -(-threads // images)
     if window.mask is None:
@@ -127,13 +150,13 @@ def plan_for(
     result_length = tile[0] * plane_pitch if any(step.collects for step in passes[:-1]) else 0
     scratch_bytes = (2 * pitch + result + result_length + pitch) * key_bytes
     threads = max(1, min(threads, tiles, (_SPARE_BYTES + registers * REGISTER_BYTES) // scratch_bytes))
-    table, offsets = _pass_table(passes, corner, np.array((plane_pitch, pitch, 1)), result)
+    table, offsets = _pass_table(passes, corner, np.array((plane_pitch, pitch, 1)), result, lanes)
     band = max(ROWS, _SMALL_TILE_BYTES // (pitch * key_bytes) // ROWS * ROWS) if window.mask is None else tile[1]
     record = Record(
         PLAN, depth=extent[0], height=extent[1], width=extent[2], tile_depth=tile[0], tile_height=tile[1],
         tile_width=tile[2], tiles_deep=counts[0], tiles_down=counts[1], tiles_across=counts[2], tiles=tiles,
         tasks=min(tiles, threads * _TASKS_PER_THREAD) if threads > 1 else 1, front=corner[0], top=corner[1] + top,
-        left=corner[2], more_planes=halo[0], more_rows=halo[1], more_columns=halo[2], run=run, band_height=band,
+        left=corner[2], more_planes=halo[0], more_rows=halo[1], more_columns=halo[2], run=run, doublings=doublings, band_height=band,
         pitch=pitch, plane_pitch=plane_pitch, scratch_bytes=scratch_bytes, passes=table, pass_count=len(passes),
         **coding._asdict(),
     )  # fmt: skip
