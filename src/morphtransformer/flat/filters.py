@@ -55,14 +55,12 @@ def _difference(high: Tensor, low: Tensor, signed: bool) -> Tensor:
     if high.is_floating_point():
         return high - low if signed else (high - low).clamp_min_(0)
     dtype, high, low = high.dtype, comparable(high), comparable(low)
-    least, most = limits(high.dtype)
-    if signed and dtype.is_signed:  # first, `high` is kept within the dtype's range of `low`
-        high = torch.minimum(high, low.clamp(max=0).add_(most))
-        return torch.maximum(high, low.clamp(min=0).add_(least)).sub_(low)
-    rise = torch.maximum(high, low).sub_(low)
-    if dtype.is_signed:
-        return rise.masked_fill_(rise < 0, most)
-    return rise if rise.dtype == dtype else rise.view(dtype)
+    if not dtype.is_signed:
+        rise = torch.maximum(high, low).sub_(low)
+        return rise if rise.dtype == dtype else rise.view(dtype)
+    least, most = limits(dtype)
+    high = low.clamp(max=0).add_(most).clamp_max_(high)  # now within the dtype's range of `low`
+    return high.clamp_min_(low.clamp(min=0).add_(least) if signed else low).sub_(low)
 
 
 def dilate(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:

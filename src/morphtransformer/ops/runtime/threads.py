@@ -67,9 +67,9 @@ def _openmp_parallel() -> Any:
     return parallel
 
 
-def with_huge_pages(fresh: Tensor) -> Tensor:
+def with_huge_pages(fresh: Tensor, least_bytes: int = _HUGE_TENSOR_BYTES) -> Tensor:
     """First touching a large tensor in 4 kB pages takes longer than a kernel does. NumPy gives this advice too."""
-    if fresh.nbytes >= _HUGE_TENSOR_BYTES and hasattr(mmap, "MADV_HUGEPAGE"):
+    if fresh.nbytes >= least_bytes and hasattr(mmap, "MADV_HUGEPAGE"):
         skipped = -fresh.data_ptr() % mmap.PAGESIZE
         start, length = ctypes.c_void_p(fresh.data_ptr() + skipped), ctypes.c_size_t(fresh.nbytes - skipped)
         _process().madvise(start, length, mmap.MADV_HUGEPAGE)

@@ -14,6 +14,9 @@ from .kernel import extreme_kernel
 from .keys import coding_of
 from .plan import Plan, plan_for
 
+_HUGE_BYTES = 4 << 20  # this kernel is quicker than the page faults of a heap that is still growing
+_LARGEST_BOX_AT_ONCE = 5  # a larger one takes a second launch, since tiles would overlap too much
+
 
 @functools.lru_cache(maxsize=256)
 def _job(
@@ -25,12 +28,13 @@ def _job(
     width *= spacing
     images = math.prod(shape) // (depth * height * width)
     settings = dtype.itemsize << track, coding_of(dtype, sign), threads
-    if window.mask is None and window.size[0] > 1:  # along the depth first, with whole planes for rows
-        deep = Window(3, (0, window.first[0], 0), (1, window.size[0], 1))
-        plans = [plan_for(images, (1, depth, height * width), deep, 1, *settings)]
-        window = Window(3, (0, *window.first[1:]), (1, *window.size[1:]))
-        if (window.first, window.size) != ((0, 0, 0), (1, 1, 1)):
-            plans.append(plan_for(images, (depth, height, width), window, spacing, *settings))
+    if window.mask is None and window.size[0] > 1 and max(window.size) > _LARGEST_BOX_AT_ONCE:
+        rectangle = Window(3, (0, *window.first[1:]), (1, *window.size[1:]))
+        column = Window(3, (0, window.first[0], 0), (1, window.size[0], 1))  # with whole planes for rows
+        plans = [
+            plan_for(images, (depth, height, width), rectangle, spacing, *settings),
+            plan_for(images, (1, depth, height * width), column, 1, *settings, in_place=True),
+        ]
     elif (window.first[:2], window.size[:2]) == ((0, 0), (1, 1)) and not track:  # every row is on its own
         plans = [plan_for(1, (1, images * depth * height, width), window, spacing, *settings)]
     else:
@@ -44,7 +48,7 @@ def _launch(
     buffers = scratch(plan.scratch_bytes)
     launch(
         kernel, plan.threads, plan.record.address, buffers.data_ptr(), input.data_ptr(),
-        with_huge_pages(output).data_ptr(), 0 if winners is None else with_huge_pages(winners).data_ptr(),
+        with_huge_pages(output, _HUGE_BYTES).data_ptr(), 0 if winners is None else with_huge_pages(winners, _HUGE_BYTES).data_ptr(),
         0 if earlier_winners is None else earlier_winners.data_ptr(),
     )  # fmt: skip
 
@@ -67,9 +71,6 @@ def forward(input: Tensor, output: Tensor, winners: Tensor | None, window: Windo
         interleaved = is_interleaved(input, window.ndim)
         input = input if interleaved else input.contiguous()
     kernel, plans = _job(input.shape, input.dtype, window, sign, track, interleaved, torch.get_num_threads())
-    earlier_winners = None
+    _launch(kernel, plans[0], input, output, winners, None)
     if len(plans) > 1:
-        between, earlier_winners = torch.empty_like(input), None if winners is None else torch.empty_like(winners)
-        _launch(kernel, plans[0], input, between, earlier_winners, None)
-        input = between
-    _launch(kernel, plans[-1], input, output, winners, earlier_winners)
+        _launch(kernel, plans[1], output, output, winners, winners)

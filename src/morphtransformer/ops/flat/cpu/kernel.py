@@ -9,13 +9,21 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
-from ...runtime.simd import pointer, record_at, shifted, take_ticket
+from ...runtime.simd import pointer, prefetch, record_at, shifted, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
 from .keys import double_runs, lane_count, larger, load, neutral_keys, read_keys, store, write_pixels
 from .plan import PASS, PLAN, ROWS
 
 CALL = call_record("plan scratch input output winners earlier_winners")
+_PASS_BYTES = PASS.itemsize
 _OF_BYTES = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64, 16: np.complex128}  # only their sizes matter
+
+
+@helper
+def _fetch_ahead(upcoming: Any, offset: int) -> None:
+    """Reading and writing take turns, so each fetches what the other will need. `upcoming` is (wanted, pixels)."""
+    if upcoming[0]:
+        prefetch(upcoming[1], offset)
 
 
 @helper
@@ -42,13 +50,17 @@ def _merge(keys: Any, x: int, before: Any, after: Any, joined: Any) -> None:
 
 
 @helper
-def _merge_row(source: Any, start: int, count: int, lanes: int, before: Any, after: Any, joined: Any) -> None:
+def _merge_row(
+    source: Any, upcoming: Any, start: int, count: int, lanes: int, before: Any, after: Any, joined: Any
+) -> None:
     """`after` becomes the larger of `before` and `count` pixels, and `joined` the larger of itself and that."""
     if count >= lanes:
         x, last = 0, count - lanes
         while x < last:
+            _fetch_ahead(upcoming, start + x)
             _merge(read_keys(after, source, start + x, None), x, before, after, joined)
             x += lanes
+        _fetch_ahead(upcoming, start + last)
         _merge(read_keys(after, source, start + last, None), last, before, after, joined)
     else:
         _merge(read_keys(after, source, start, count), 0, before, after, joined)
@@ -56,7 +68,7 @@ def _merge_row(source: Any, start: int, count: int, lanes: int, before: Any, aft
 
 @helper
 def _load_plane(
-    plan: Any, source: Any, table: Any, spare: Any, lanes: int, corner: Any, rows: int, columns: int
+    plan: Any, source: Any, upcoming: Any, table: Any, spare: Any, lanes: int, corner: Any, rows: int, columns: int
 ) -> None:
     """`spare` holds a row of neutral keys, and then room for another row."""
     z, top, left = corner
@@ -78,7 +90,7 @@ def _load_plane(
         for row in range(max(end, min(block + run, height - top)) - 1, block - 1, -1):
             after = shifted(table, min(row, end - 1) * pitch)
             if 0 <= top + row < height:
-                _merge_row(source, start + row * width, count, lanes, before, after, None)
+                _merge_row(source, upcoming, start + row * width, count, lanes, before, after, None)
             else:
                 _join_rows(before, before, after, count, lanes)
             before = after
@@ -86,7 +98,7 @@ def _load_plane(
         for row in range(block + 1, end):
             joined = shifted(table, row * pitch)
             if 0 <= top + row + run - 1 < height:
-                _merge_row(source, start + (row + run - 1) * width, count, lanes, before, running, joined)
+                _merge_row(source, upcoming, start + (row + run - 1) * width, count, lanes, before, running, joined)
                 before = running
             else:
                 _join_rows(joined, before, joined, count, lanes)
@@ -137,13 +149,17 @@ def _write_rows(target: Any, start: int, width: int, rows: int, best: Any, count
 
 
 @helper
-def _last_pass(plan: Any, step: Any, table: Any, lanes: int, target: Any, start: int, rows: int, columns: int) -> None:
+def _last_pass(
+    plan: Any, step: Any, table: Any, lanes: int, target: Any, upcoming: Any, start: int, rows: int, columns: int
+) -> None:
     pitch, width, offsets, count = plan.pitch, plan.width, pointer(step.offsets, np.int64), step.count
     for y in range(0, rows, ROWS):
         x = 0
         while x < columns:
             x = max(0, min(x, columns - lanes))  # the last register overlaps the one before
             best = _best_of_rows(shifted(table, y * pitch + x), pitch, offsets, count)
+            for row in range(ROWS):
+                _fetch_ahead(upcoming, start + (y + row) * width + x)
             if columns >= lanes:
                 _write_rows(target, start + y * width + x, width, rows - y, best, None)
             else:
@@ -151,19 +167,40 @@ def _last_pass(plan: Any, step: Any, table: Any, lanes: int, target: Any, start:
             x += lanes
 
 
+@helper
+def _run_tile(plan: Any, source: Any, target: Any, spare: Any, lanes: int, z: int, y: int, x: int) -> None:
+    pitch, plane_pitch, table = plan.pitch, plan.plane_pitch, shifted(spare, 2 * plan.pitch)
+    planes, rows = min(plan.tile_depth, plan.depth - z), min(plan.tile_height, plan.height - y)
+    columns = min(plan.tile_width, plan.width - x)
+    length = (columns + plan.more_columns + lanes - 1) & -lanes
+    to_write, to_read = (plan.prefetches, target[1]), (plan.prefetches, shifted(source[1], plan.ahead))
+    for plane in range(planes + plan.more_planes):
+        corner, buffer = (z + plane + plan.front, y + plan.top, x + plan.left), shifted(table, plane * plane_pitch)
+        _load_plane(plan, source, to_write, buffer, spare, lanes, corner, rows + plan.more_rows, length)
+    last, end = record_at(plan.passes + (plan.pass_count - 1) * _PASS_BYTES, PASS), y + rows
+    while y < end:  # a band of rows goes through all passes while it is in the first-level cache
+        rows = min(plan.band_height, end - y)
+        if plan.doublings:  # what a row takes from the next lands past its own end
+            double_runs(table, (rows - 1) * pitch + length, plan.doublings)
+        for number in range(plan.pass_count - 1):
+            _run_pass(plan, record_at(plan.passes + number * _PASS_BYTES, PASS), table, lanes, planes, rows, columns)
+        for plane in range(planes):
+            start = ((z + plane) * plan.height + y) * plan.width + x
+            _last_pass(plan, last, shifted(table, plane * plane_pitch), lanes, target, to_read, start, rows, columns)
+        table, y = shifted(table, rows * pitch), y + rows
+
+
 @compiled
 def extreme_kernel(itemsize: int, track: bool) -> Any:
     """A task is a range of the tiles of all images."""
     pixel, key = _OF_BYTES[itemsize], _OF_BYTES[itemsize << track]
-    pass_bytes = PASS.itemsize
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         plan = record_at(call.plan, PLAN)
         spare = pointer(call.scratch + take_ticket(counters, NEXT_THREAD) * plan.scratch_bytes, key)
-        table, lanes = shifted(spare, 2 * plan.pitch), lane_count(spare)
         coding, pixels = (plan.magnitude, plan.flip, plan.wrap), plan.depth * plan.height * plan.width
-        last = record_at(plan.passes + (plan.pass_count - 1) * pass_bytes, PASS)
+        lanes = lane_count(spare)
         _fill(spare, 0, plan.pitch, lanes)
         while True:
             task = take_ticket(counters, NEXT_TASK)
@@ -174,38 +211,10 @@ def extreme_kernel(itemsize: int, track: bool) -> Any:
                 strip, x = tile // plan.tiles_across, tile % plan.tiles_across * plan.tile_width
                 slab, y = strip // plan.tiles_down, strip % plan.tiles_down * plan.tile_height
                 image, z = slab // plan.tiles_deep, slab % plan.tiles_deep * plan.tile_depth
-                planes, rows = min(plan.tile_depth, plan.depth - z), min(plan.tile_height, plan.height - y)
-                columns, skip = min(plan.tile_width, plan.width - x), image * pixels * itemsize
+                skip = image * pixels * itemsize
                 earlier = pointer(call.earlier_winners + skip if call.earlier_winners else 0, pixel)
                 source = coding, pointer(call.input + skip, pixel), earlier
                 target = coding, pointer(call.output + skip, pixel), pointer(call.winners + skip, pixel), pixels
-                length = (columns + plan.more_columns + lanes - 1) & -lanes
-                for plane in range(planes + plan.more_planes):
-                    _load_plane(
-                        plan, source, shifted(table, plane * plan.plane_pitch), spare, lanes,
-                        (z + plane + plan.front, y + plan.top, x + plan.left),
-                        rows + plan.more_rows, length,
-                    )  # fmt: skip
-                done = 0
-                while done < rows:
-                    band, band_rows = shifted(table, done * plan.pitch), min(plan.band_height, rows - done)
-                    if plan.doublings:  # what spills from one row into the last lanes of the row before is not used
-                        double_runs(band, (band_rows - 1) * plan.pitch + length, plan.doublings)
-                    for number in range(plan.pass_count - 1):
-                        step = record_at(plan.passes + number * pass_bytes, PASS)
-                        _run_pass(plan, step, band, lanes, planes, band_rows, columns)
-                    for plane in range(planes):
-                        start = ((z + plane) * plan.height + y + done) * plan.width + x
-                        _last_pass(
-                            plan,
-                            last,
-                            shifted(band, plane * plan.plane_pitch),
-                            lanes,
-                            target,
-                            start,
-                            band_rows,
-                            columns,
-                        )
-                    done += band_rows
+                _run_tile(plan, source, target, spare, lanes, z, y, x)
 
     return kernel

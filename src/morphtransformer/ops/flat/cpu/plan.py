@@ -15,10 +15,11 @@ ROWS = 4  # that a pass works on at once
 _OFFSETS_A_PASS = 5
 _WHOLE_REGISTERS_A_PASS = 8
 _DOUBLED_FROM = 5  # pixels in a run along a row
-_ROW_BYTES = 4 << 10  # what a tile's row aims for
+_ROW_BYTES = 16 << 10  # what a tile's row aims for
 _SMALL_TILE_BYTES = 24 << 10  # stays in the first-level cache
 _LARGE_TILE_BYTES = 512 << 10  # and in the second
 _SPARE_BYTES = 8 << 20  # all threads' buffers may take this, and as much as the input
+_CACHED_BYTES = 6 << 20  # a larger input comes from main memory
 _WORK_PER_THREAD = 30_000  # in registers loaded; waking a thread for less costs more than it saves
 _WORK_PER_COPY = 4
 _TASKS_PER_THREAD = 4  # evens out threads that start late or run slowly
@@ -32,7 +33,7 @@ def _integers(names: str) -> np.dtype:
 PLAN = _integers("""
     depth height width tile_depth tile_height tile_width tiles_deep tiles_down tiles_across tiles tasks
     front top left more_planes more_rows more_columns run doublings band_height pitch plane_pitch scratch_bytes
-    passes pass_count magnitude flip wrap
+    prefetches ahead passes pass_count magnitude flip wrap
 """)
 PASS = _integers("offsets count target more_planes more_rows more_columns")
 
@@ -53,7 +54,7 @@ def _even_share(count: int, most: int, multiple: int) -> int:
     return _rounded_up(-(-count // -(-count // most)), multiple)
 
 
-def _box_tile(extent: Triple, run: int, halo: int, key_bytes: int, parts: int) -> Triple:
+def _rectangle_tile(extent: Triple, run: int, halo: int, key_bytes: int, parts: int) -> Triple:
     """Whole blocks of long rows, which the processor fetches ahead by itself."""
     row_bytes = min(_ROW_BYTES, max(_LARGE_TILE_BYTES // run, 4 * REGISTER_BYTES))
     width = _even_share(extent[2], max(row_bytes // key_bytes, 4 * halo), REGISTER_BYTES // key_bytes)
@@ -62,6 +63,12 @@ def _box_tile(extent: Triple, run: int, halo: int, key_bytes: int, parts: int) -
     height = block * max(1, _SMALL_TILE_BYTES // (block * row_bytes))
     parts = -(-parts // (extent[0] * -(-extent[2] // width)))
     return 1, min(height, -(-extent[1] // parts), max(ROWS, _SPARE_BYTES // row_bytes)), width
+
+
+def _column_tile(extent: Triple, key_bytes: int, parts: int) -> Triple:
+    """Whole columns, all of which are read before any is written."""
+    most = min(_LARGE_TILE_BYTES // 2 // (extent[1] * key_bytes), extent[2] // parts)
+    return 1, extent[1], _even_share(extent[2], max(1, most), REGISTER_BYTES // key_bytes)
 
 
 def _surrounded_tile(extent: Triple, halo: Triple, key_bytes: int, parts: int) -> Triple:
@@ -117,19 +124,21 @@ def _pass_table(
 
 
 def plan_for(
-    images: int, extent: Triple, window: Window, spacing: int, key_bytes: int, coding: Coding, threads: int
-) -> Plan:
-    """Neighbouring pixels of a row are `spacing` apart. A box must be one plane deep."""
+    images: int, extent: Triple, window: Window, spacing: int, key_bytes: int, coding: Coding, threads: int,
+    in_place: bool = False,
+) -> Plan:  # fmt: skip
+    """Neighbouring pixels of a row are `spacing` apart. Only a window that is one column can work `in_place`."""
     lanes, run, top = REGISTER_BYTES // key_bytes, 1, 0
-    if window.mask is None:
+    is_rectangle = window.mask is None and window.size[0] == 1
+    if is_rectangle:  # the copy takes care of its height
         run, top = window.size[1], window.first[1]
         window = Window(window.ndim, (window.first[0], 0, window.first[2]), (1, 1, window.size[2]))
     passes = [Pass(offsets * (1, 1, spacing), collects) for offsets, collects in passes_of(window, _OFFSETS_A_PASS)]
     doublings = 0
-    if window.mask is None and window.size[2] >= _DOUBLED_FROM and spacing == 1:
+    if is_rectangle and window.size[2] >= _DOUBLED_FROM and spacing == 1:
         doublings, passes = _row_passes(window.first, window.size[2], lanes)
     low, high = reaches(passes)[0]
-    high = high + (0, 0, 2**doublings - 1)
+    high = np.add(high, (0, 0, 2**doublings - 1))
     corner = _aligned(low, lanes)
     halo = tuple((high - corner).tolist())
 
@@ -137,8 +146,10 @@ def plan_for(
     work = registers * (sum(len(step.offsets) + 1 for step in passes) + doublings + _WORK_PER_COPY)
     threads = min(threads, 1 + work // _WORK_PER_THREAD)
     parts = -(-threads // images)
-    if window.mask is None:
-        tile = _box_tile(extent, run, halo[2], key_bytes, parts)
+    if in_place:
+        tile = _column_tile(extent, key_bytes, parts)
+    elif is_rectangle:
+        tile = _rectangle_tile(extent, run, halo[2], key_bytes, parts)
     else:
         tile = _surrounded_tile(extent, halo, key_bytes, parts)
     counts = [-(-whole // part) for whole, part in zip(extent, tile, strict=True)]
@@ -151,13 +162,15 @@ def plan_for(
     scratch_bytes = (2 * pitch + result + result_length + pitch) * key_bytes
     threads = max(1, min(threads, tiles, (_SPARE_BYTES + registers * REGISTER_BYTES) // scratch_bytes))
     table, offsets = _pass_table(passes, corner, np.array((plane_pitch, pitch, 1)), result, lanes)
-    band = max(ROWS, _SMALL_TILE_BYTES // (pitch * key_bytes) // ROWS * ROWS) if window.mask is None else tile[1]
+    band = max(ROWS, _SMALL_TILE_BYTES // (pitch * key_bytes) // ROWS * ROWS) if is_rectangle else tile[1]
+    below = (high[0] * extent[1] + tile[1] + high[1] + top + run - 1) * extent[2]  # the last rows of the tile below
     record = Record(
         PLAN, depth=extent[0], height=extent[1], width=extent[2], tile_depth=tile[0], tile_height=tile[1],
         tile_width=tile[2], tiles_deep=counts[0], tiles_down=counts[1], tiles_across=counts[2], tiles=tiles,
         tasks=min(tiles, threads * _TASKS_PER_THREAD) if threads > 1 else 1, front=corner[0], top=corner[1] + top,
-        left=corner[2], more_planes=halo[0], more_rows=halo[1], more_columns=halo[2], run=run, doublings=doublings, band_height=band,
-        pitch=pitch, plane_pitch=plane_pitch, scratch_bytes=scratch_bytes, passes=table, pass_count=len(passes),
+        left=corner[2], more_planes=halo[0], more_rows=halo[1], more_columns=halo[2], run=run, doublings=doublings,
+        band_height=band, pitch=pitch, plane_pitch=plane_pitch, scratch_bytes=scratch_bytes, passes=table,
+        pass_count=len(passes), prefetches=registers * REGISTER_BYTES > _CACHED_BYTES, ahead=tile[2] if in_place else below,
         **coding._asdict(),
     )  # fmt: skip
     return Plan(record, threads, threads * scratch_bytes, offsets)
