@@ -1,6 +1,7 @@
 """Compile, for the GPU architecture given, what real calls would launch. Needs no GPU."""
 
 import functools
+import importlib
 import sys
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from morphtransformer import flat
 from morphtransformer.functional import erosion2d
 from morphtransformer.ops import register
 from morphtransformer.ops.max_plus import gpu
@@ -24,10 +26,16 @@ def compile_only(run, *arguments, warmup, **constants):
     print(kernel.name)
 
 
-for name, kernel in vars(gpu.triton_kernels).items():
-    if isinstance(kernel, triton.JITFunction) and not name.startswith("_"):
-        kernel.run = functools.partial(compile_only, kernel.run)
-register.backend = lambda *_: gpu
+@functools.cache
+def backend(package, _):
+    module = importlib.import_module(f"{package}.gpu")
+    for name, kernel in vars(module.triton_kernels).items():
+        if isinstance(kernel, triton.JITFunction) and not name.startswith("_"):
+            kernel.run = functools.partial(compile_only, kernel.run)
+    return module
+
+
+register.backend = backend
 
 for dtype, groups, beta, long_offsets in [
     (torch.float32, 32, None, False),
@@ -40,3 +48,11 @@ for dtype, groups, beta, long_offsets in [
     w = torch.zeros(32, 32 // groups, 3, 3, requires_grad=True)
     erosion2d(x, w, groups=groups, beta=beta).sum().backward()
     erosion2d(x.detach(), w.detach(), groups=groups, beta=beta)
+
+flat.distance_transform(torch.ones(70, dtype=torch.bool), ndim=1)
+for dtype in (torch.bool, torch.bfloat16):
+    flat.fill_holes(torch.ones(40, dtype=dtype), ndim=1)
+
+flat.erode(torch.ones(9, 9, dtype=torch.bool), flat.diamond(1))
+flat.dilate(torch.ones(9, 9, dtype=torch.bfloat16, requires_grad=True), (3,))
+flat.soft_skeleton(torch.ones(9, 9, requires_grad=True), 0).sum().backward()

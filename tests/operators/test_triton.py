@@ -31,7 +31,11 @@ def test_every_kernel_compiles_for_ampere_and_hopper(tmp_path):
     for compiler in compilers:
         compiled = set(compiler.communicate()[0].split())
         assert compiler.returncode == 0
-        assert compiled == {"forward", "gather_input_gradient", "gather_weight_gradient", "scatter_gradients"}
+        assert compiled == {
+            *("forward", "gather_input_gradient", "gather_weight_gradient", "scatter_gradients"),
+            *("best_at_offsets", "erode", "grow", "undo_growth", "undo_dilation", "undo_erosion"),
+            *("lower_envelope", "sweep"),
+        }
 
 
 @on_triton

@@ -1,9 +1,10 @@
 """Distances to the edge of a mask."""
 
 import math
-import numbers
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from ..ops.distance.library import distance
@@ -13,9 +14,11 @@ from .images import check_images
 def _steps(spacing: float | Sequence[float] | None, ndim: int) -> tuple[float, ...]:
     if spacing is None:
         return (1.0,) * ndim
-    given = spacing.tolist() if hasattr(spacing, "tolist") else spacing
+    given: Any = spacing.tolist() if hasattr(spacing, "tolist") else spacing
     steps = tuple(given) if isinstance(given, (tuple, list)) else (given,) * ndim
-    if len(steps) != ndim or not all(isinstance(step, numbers.Real) and 0 < step < math.inf for step in steps):
+    if len(steps) != ndim or not all(
+        isinstance(step, (int, float, np.number)) and 0 < step < math.inf for step in steps
+    ):
         raise ValueError(f"spacing must be a positive number, or {ndim} of them for {ndim=}, not {given!r}")
     return tuple(map(float, steps))
 

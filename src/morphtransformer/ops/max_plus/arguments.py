@@ -4,6 +4,7 @@ import math
 import operator
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,7 +22,7 @@ _looked_at: set[tuple[int, ...]] = set()
 def sizes(name: str, value: Size, least: int, rank: int) -> tuple[int, ...]:
     if type(value) is int and value >= least:
         return (value,) * rank
-    given = tuple(value) if isinstance(value, (tuple, list)) else (value,) * rank
+    given: tuple[Any, ...] = tuple(value) if isinstance(value, (tuple, list)) else (value,) * rank
     if len(given) == rank:
         for size in given:
             if not (hasattr(type(size), "__index__") and size >= least):

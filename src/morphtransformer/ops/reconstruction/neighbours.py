@@ -8,9 +8,10 @@ Region = tuple[EllipsisType | slice, ...]
 
 
 def steps(ndim: int, connectivity: int) -> list[Step]:
-    """The steps to a pixel's neighbours, those along one axis first."""
-    moves = sorted(itertools.product((1, -1, 0), repeat=ndim), key=lambda step: -step.count(0))
-    return [step for step in moves if 1 <= ndim - step.count(0) <= connectivity]
+    """The steps to a pixel's neighbours, each beside its opposite."""
+    moves = (step for step in itertools.product((0, 1, -1), repeat=ndim) if step > (0,) * ndim)
+    near = (step for step in moves if ndim - step.count(0) <= connectivity)
+    return [tuple(sign * move for move in step) for step in near for sign in (1, -1)]
 
 
 def regions(step: Step, times: int = 1) -> tuple[Region, Region]:

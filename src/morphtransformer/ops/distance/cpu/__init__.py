@@ -13,7 +13,7 @@ from ...runtime.simd import VECTOR_BYTES
 from .envelope import MARGIN
 from .kernel import PLAN, PLANES, SWEEPS, distance_kernel
 
-_PIXELS_PER_THREAD = 12_000  # waking a thread for fewer costs more than it saves
+_PIXELS_PER_THREAD = 24_000  # waking a thread for fewer costs more than it saves
 _TASKS_PER_THREAD = 8  # evens out threads that start late, and parts that are mostly background
 
 

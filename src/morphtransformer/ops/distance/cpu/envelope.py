@@ -10,26 +10,17 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import helper
-from ...runtime.simd import VECTOR_BYTES, if_greater, lane_count, load, load_first, splat, store, store_first
-from .lanes import any_positive, greatest_lane, lane_numbers, least_lane, plus_square, square_root
+from ...runtime.lines import lanes_of, load_within, store_within
+from ...runtime.simd import VECTOR_BYTES, if_greater, load, splat, store
+from .lanes import any_positive, greatest, greatest_lane, lane_numbers, least, least_lane, plus_square, square_root
 
 NEAR = 24  # up to this distance it is quicker to try every neighbour than to look for winners
 MARGIN = max(NEAR, VECTOR_BYTES)  # elements, on each side of a line of heights
 
 
 @helper
-def least(a: Any, b: Any) -> Any:
-    return if_greater(b, a, a, b)
-
-
-@helper
-def greatest(a: Any, b: Any) -> Any:
-    return if_greater(a, b, a, b)
-
-
-@helper
 def _winner(heights: Any, place: int, first: int, last: int, real: Any) -> int:
-    lanes = lane_count(heights)
+    lanes = lanes_of(heights)
     offsets, step, infinite = (
         lane_numbers(heights) + splat(real(first - place)),
         splat(real(lanes)),
@@ -48,7 +39,7 @@ def _winner(heights: Any, place: int, first: int, last: int, real: Any) -> int:
 @helper
 def _find_winners(heights: Any, length: int, winners: Any, real: Any) -> None:
     """Block `k`'s candidates will run from `winners[k]` to `winners[k + 1]`."""
-    size = 2 * lane_count(heights)
+    size = 2 * lanes_of(heights)
     blocks, half = (length + size - 1) // size, 1
     while 2 * half < blocks:
         half *= 2
@@ -67,7 +58,7 @@ def _among(heights: Any, start: int, first: int, last: int, real: Any) -> Any:
     """The envelope of the block at `start`. Two candidates a step keep four minima in flight."""
     one, two = splat(real(1)), splat(real(2))
     left = lane_numbers(heights) + splat(real(start - first))
-    right = left + splat(real(lane_count(heights)))
+    right = left + splat(real(lanes_of(heights)))
     a = b = c = d = splat(real(np.inf))
     while first <= last:
         even, odd = splat(heights[first]), splat(heights[first + 1])
@@ -80,7 +71,7 @@ def _among(heights: Any, start: int, first: int, last: int, real: Any) -> Any:
 @helper
 def _nearby(heights: Any, start: int, reach: int, real: Any) -> Any:
     """The envelope of the block at `start`, whose winners are all within `reach`."""
-    middle, offset, one = start + lane_count(heights), splat(real(0)), splat(real(1))
+    middle, offset, one = start + lanes_of(heights), splat(real(0)), splat(real(1))
     left, right = load(heights, start), load(heights, middle)
     for k in range(1, reach + 1):
         offset = offset + one
@@ -90,29 +81,20 @@ def _nearby(heights: Any, start: int, reach: int, real: Any) -> Any:
 
 
 @helper
-def _load_some(line: Any, start: int, length: int) -> Any:
-    return load(line, start) if start + lane_count(line) <= length else load_first(line, start, length - start)
-
-
-@helper
 def _keep(line: Any, start: int, length: int, heights: Any, found: Any, factor: Any, root: bool, zero: Any) -> None:
     """Write `found` where the line has a height. The other pixels belong to the other side."""
     found = (square_root(found) if root else found) * factor
-    found = if_greater(load(heights, start), zero, found, _load_some(line, start, length))
-    if start + lane_count(line) <= length:
-        store(line, start, found)
-    else:
-        store_first(line, start, found, length - start)
+    store_within(line, start, length, if_greater(load(heights, start), zero, found, load_within(line, start, length)))
 
 
 @helper
 def transform_line(line: Any, length: int, side: Any, axis: Any, heights: Any, winners: Any, real: Any) -> None:
     """Take one more axis into the distances that have the sign of `side`."""
-    lanes, zero, infinite = lane_count(line), splat(real(0)), splat(real(np.inf))
+    lanes, zero, infinite = lanes_of(line), splat(real(0)), splat(real(np.inf))
     scale, tallest = splat(real(axis.scale)), zero
     start = 0
     while start < length:
-        values = greatest(_load_some(line, start, length) * splat(side), zero)
+        values = greatest(load_within(line, start, length) * splat(side), zero)
         values = (values * values if axis.squares else values) * scale
         store(heights, start, values)
         tallest, start = greatest(values, tallest), start + lanes

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
-from ...runtime.simd import lane_count, pointer, record_at, shifted, take_ticket
+from ...runtime.lines import lanes_of, load_within, store_within
+from ...runtime.simd import pointer, record_at, shifted, splat, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
 from .envelope import MARGIN, transform_line
-from .lanes import transpose
+from .lanes import greatest, if_nonzero, least, transpose
 
 SWEEPS, PLANES = 1, 2
 # A line is squared if it `squares`, and scaled. Its envelope's root is taken if it `roots`, and multiplied by `unit`.
@@ -26,29 +27,28 @@ CALL = call_record("plan stages mask output scratch")
 
 @helper
 def _sweep(mask: Any, output: Any, count: int, depth: int, pitch: int, signed: bool, real: Any) -> None:
-    zero, one, infinite = real(0), real(1), real(np.inf)
-    outward, nowhere = (one, -infinite) if signed else (zero, zero)
-    for x in range(count):
-        output[x] = infinite if mask[x] else nowhere
-    for _ in range(depth - 1):
-        before, mask, output = output, shifted(mask, pitch), shifted(output, pitch)
-        for x in range(count):
-            steps = before[x]
-            inside, outside = (steps if steps > zero else zero) + one, (steps if steps < zero else zero) - outward
-            output[x] = inside if mask[x] else outside
-    for _ in range(depth - 1):
-        before, output = output, shifted(output, -pitch)
-        for x in range(count):
-            steps, own = before[x], output[x]
-            inside, outside = (steps if steps > zero else zero) + one, (steps if steps < zero else zero) - outward
-            own = own if own < inside else inside
-            output[x] = own if own > outside else outside
+    zero, one, infinite = splat(real(0)), splat(real(1)), splat(real(np.inf))
+    outward, nowhere = (one, zero - infinite) if signed else (zero, zero)
+    for plane in range(depth):
+        flags, line = shifted(mask, plane * pitch), shifted(output, plane * pitch)
+        for x in range(0, count, lanes_of(output)):
+            inside, outside = infinite, nowhere
+            if plane:
+                steps = load_within(shifted(line, -pitch), x, count)
+                inside, outside = greatest(steps, zero) + one, least(steps, zero) - outward
+            store_within(line, x, count, if_nonzero(load_within(flags, x, count), inside, outside))
+    for plane in range(depth - 2, -1, -1):
+        line = shifted(output, plane * pitch)
+        for x in range(0, count, lanes_of(output)):
+            steps = load_within(shifted(line, pitch), x, count)
+            nearer = least(load_within(line, x, count), greatest(steps, zero) + one)
+            store_within(line, x, count, greatest(nearer, least(steps, zero) - outward))
 
 
 @helper
 def _turn(target: Any, target_pitch: int, source: Any, source_pitch: int, rows: int, columns: int) -> None:
     """Copy the transpose of `rows` by `columns` elements."""
-    lanes = lane_count(source)
+    lanes = lanes_of(source)
     if rows < lanes or columns < lanes:
         for row in range(rows):
             for column in range(columns):

@@ -6,7 +6,29 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from ...runtime.simd import I32, I64, call_llvm, emits, vector_at, vector_of
+from ...runtime.compiler import helper
+from ...runtime.simd import I32, I64, call_llvm, emits, if_greater, vector_at, vector_of
+
+
+@helper
+def least(a: Any, b: Any) -> Any:
+    return if_greater(b, a, a, b)
+
+
+@helper
+def greatest(a: Any, b: Any) -> Any:
+    return if_greater(a, b, a, b)
+
+
+@intrinsic
+def if_nonzero(typer: Any, flags: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane. `flags` is a register of bytes, which may have lanes to spare."""
+
+    def emit(builder: Any, vector: Any, given: Any, yes: Any, no: Any) -> Any:
+        used = builder.shuffle_vector(given, given, ir.VectorType(I32, vector.count)(list(range(vector.count))))
+        return builder.select(builder.icmp_unsigned("!=", used, used.type(None)), yes, no)
+
+    return emits(then, (flags, then, otherwise), emit)
 
 
 @intrinsic
@@ -27,22 +49,20 @@ def square_root(typer: Any, values: Any) -> Any:
     return emits(values, (values,), lambda b, vector, x: call_llvm(b, "llvm.sqrt.{}", vector, vector, x))
 
 
-def _reduced(comparison: str) -> Any:
+def _reduced(name: str) -> Any:
     @intrinsic
     def reduce(typer: Any, values: Any) -> Any:
-        def emit(builder: Any, _: Any, x: Any) -> Any:
-            while (half := x.type.count // 2) > 0:
-                picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
-                low, high = (builder.shuffle_vector(x, x, pick) for pick in picks)
-                x = builder.select(builder.fcmp_ordered(comparison, low, high), low, high)
-            return builder.extract_element(x, I32(0))
+        def emit(builder: Any, scalar: Any, x: Any) -> Any:
+            result = call_llvm(builder, f"llvm.vector.reduce.{name}.{{}}", x.type, scalar, x)
+            result.fastmath.add("nnan")
+            return result
 
         return emits(values.dtype, (values,), emit)
 
     return reduce
 
 
-least_lane, greatest_lane = _reduced("<"), _reduced(">")
+least_lane, greatest_lane = _reduced("fmin"), _reduced("fmax")
 
 
 @intrinsic

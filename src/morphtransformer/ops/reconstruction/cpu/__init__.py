@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ...runtime import threads
+from ...runtime.simd import VECTOR_BYTES
 from ..neighbours import steps
-from .kernel import PLAN, QUEUE_BYTES, SEED_ABOVE_MASK, spread_kernel
+from .kernel import PLAN, SEED_ABOVE_MASK, spread_kernel
 
 _PIXELS_PER_THREAD = 12_000  # waking a thread for fewer costs more than it saves
 _SPARE_BYTES = 8 << 20  # what the queues of all threads may take, beside the size of an image each
@@ -25,22 +26,42 @@ def _code(dtype: torch.dtype, reverse: bool) -> dict[str, int]:
     return {"negative": -1, "flip": flip, "infinity": int(bits)}
 
 
-def _geometry(depth: int, height: int, width: int, connectivity: int) -> dict[str, Any]:
-    """The steps to a pixel's neighbours, both in memory and in the flood's packed coordinates."""
-    sizes = depth, height, width
-    row_shift = width.bit_length() + 1
+def _packing(sizes: tuple[int, int, int], lanes: int) -> dict[str, int]:
+    """The flood's coordinates: plane, row and column in one integer, with a spare bit above each."""
+    depth, height, width = sizes
+    row_shift = (width + lanes).bit_length() + 1
     plane_shift = row_shift + height.bit_length() + 1
-    packing = np.array([1 << plane_shift, 1 << row_shift, 1])
-    moves = np.array(steps(3, connectivity))
-    moves = moves[(abs(moves) < sizes).all(1)]
     return {
-        "steps": np.stack([moves @ (height * width, width, 1), moves @ packing], axis=1),
-        "step_count": len(moves),
         "plane_shift": plane_shift,
         "row_shift": row_shift,
-        "last": packing @ np.subtract(sizes, 1),
-        "spare_bits": packing @ [1 << size.bit_length() for size in sizes],
+        "last": (depth - 1 << plane_shift) + (height - 1 << row_shift) + width - 1,
+        "spare_bits": sum(1 << bit for bit in (row_shift - 1, plane_shift - 1, plane_shift + depth.bit_length())),
     }
+
+
+def _geometry(sizes: tuple[int, int, int], connectivity: int, lanes: int) -> dict[str, Any]:
+    """The steps from a pixel and from a register to their neighbours, both in memory and in coordinates."""
+    packing = _packing(sizes, lanes)
+    units = [(sizes[1] * sizes[2], 1 << packing["plane_shift"]), (sizes[2], 1 << packing["row_shift"]), (1, 1)]
+    moves = np.array(steps(3, connectivity))
+    moves = moves[(abs(moves) < sizes).all(1)]
+    moves = moves[np.argsort(moves[:, 2] != 0, kind="stable")]  # first those that stay in their columns
+    straight, has_diagonals = moves[:, 2] == 0, np.count_nonzero(moves, axis=1) < connectivity
+    # What a step offers: the lanes that were filled; those beside them; or one end lane, at the other end.
+    offers = -1 * straight, -1 * (straight & has_diagonals), np.choose(moves[:, 2] + 1, [1 << lanes - 1, 0, 1])
+    return packing | {
+        "steps": moves @ units,
+        "register_steps": np.column_stack([moves * (1, 1, lanes) @ units, *offers]),
+        "step_count": len(moves),
+        "straight_steps": straight.sum(),
+    }
+
+
+def _queues(pixels: int, budget: int) -> dict[str, int]:
+    """A heap's entry takes 16 bytes, and the ring's 32."""
+    capacity = min(1 + budget // 24, pixels)
+    ring_length = max(1 << (capacity // 8).bit_length(), 32)
+    return {"capacity": capacity, "ring_length": ring_length, "queue_bytes": 16 * capacity + 32 * ring_length}
 
 
 @functools.lru_cache(maxsize=512)
@@ -52,13 +73,13 @@ def _job(
     pixels = depth * height * width
     images = math.prod(size) // pixels
     workers = min(workers, images, 1 + images * pixels // _PIXELS_PER_THREAD)
-    room = (_SPARE_BYTES // workers + pixels * dtype.itemsize) // QUEUE_BYTES
-    capacity = 1 << min(room, pixels).bit_length() - 1
+    queues = _queues(pixels, _SPARE_BYTES // workers + pixels * dtype.itemsize)
+    geometry = _geometry((depth, height, width), connectivity, VECTOR_BYTES // max(dtype.itemsize, 4))
     plan = threads.Record(
-        PLAN, images=images, pixels=pixels, depth=depth, height=height, width=width, ndim=ndim, capacity=capacity,
-        **_code(dtype, holes), **_geometry(depth, height, width, connectivity),
+        PLAN, images=images, pixels=pixels, depth=depth, height=height, width=width, ndim=ndim,
+        **queues, **geometry, **_code(dtype, holes),
     )  # fmt: skip
-    return spread_kernel(8 * dtype.itemsize), plan, workers, workers * capacity * QUEUE_BYTES
+    return spread_kernel(8 * dtype.itemsize), plan, workers, workers * queues["queue_bytes"]
 
 
 def spread(seed: Tensor | None, mask: Tensor, output: Tensor, ndim: int, connectivity: int) -> bool:

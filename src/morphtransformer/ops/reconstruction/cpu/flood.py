@@ -1,7 +1,8 @@
-"""Finishing the spread a pixel at a time, highest level first, so that its cost does not depend on a path's turns.
+"""Finishing the spread highest level first, so that each pixel rises once and a path's turns cost nothing.
 
-A pixel that has risen waits in a heap for its turn to raise its neighbours. Those that reach the level now being
-spread wait in a ring instead. Both have a fixed size: a pixel that finds no room is left for another round.
+A pixel that has risen waits in a heap for its turn to flood its plateau: all that it can raise to its own level. The
+flood works on registers of a row, with a bit for each lane, and its offers to neighbouring registers wait in a ring.
+Heap and ring have a fixed size. What finds no room is left for another round.
 """
 
 from typing import Any
@@ -10,9 +11,12 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...runtime.compiler import helper
-from ...runtime.simd import lane_count, load, pointer, shifted
-from .keys import lanes_above, lower, to_key
+from ...runtime.lines import lanes_of, load_within, store_within
+from ...runtime.simd import load, pointer, prefetch, shifted, splat, store
+from .keys import in_lanes, lanes_above, lower, to_key
 
+_LANE_BITS = 4  # no register has more than 2 ** 4 lanes
+_AHEAD = 12  # steps; a path mostly keeps its direction, and each new row is a cache miss
 _BLOCK = 2048  # pixels that stay in the first-level cache while each of their neighbours is tried
 
 
@@ -55,7 +59,7 @@ def _is_inside(place: int, last: int, spare_bits: int) -> bool:
 @helper
 def _gather(levels: Any, mask: Any, plan: Any, code: Any, heap: Any) -> int:
     """Raise every pixel that a neighbour can raise, and put it in the heap. Returns how many were raised."""
-    lanes, steps, raised = lane_count(levels), pointer(plan.steps, np.int64), 0
+    lanes, steps, raised = lanes_of(levels), pointer(plan.steps, np.int64), 0
     for block in range(0, plan.pixels, _BLOCK):
         for k in range(plan.step_count):
             offset, move = steps[2 * k], steps[2 * k + 1]
@@ -82,41 +86,94 @@ def _gather(levels: Any, mask: Any, plan: Any, code: Any, heap: Any) -> int:
 
 
 @helper
+def _fill_runs(seeds: int, passable: int) -> int:
+    """The runs of bits in `passable` that hold one of `seeds`."""
+    filled = (passable + seeds ^ passable) & passable | seeds  # a carry runs upwards by itself
+    for power in range(_LANE_BITS):
+        filled |= filled >> (1 << power) & passable
+        passable &= passable >> (1 << power)
+    return filled
+
+
+@helper
+def _offer(
+    levels: Any, mask: Any, plan: Any, code: Any, level: Any, start: int, place: int, offered: int, source: int
+) -> Any:
+    """Offer `level` to some lanes of a register, and spread it between them.
+
+    `source` is a lane that has it already. Returns the lanes that now pass it on, and those that rose less far.
+    """
+    in_row = min(plan.width - (place & (1 << plan.row_shift) - 1), lanes_of(levels))
+    before, caps = load_within(levels, start, plan.pixels), to_key(load_within(mask, start, plan.pixels), code)
+    reached = lower(caps, splat(level))
+    rising, short = lanes_above(reached, before) & (1 << in_row) - 1 | source, lanes_above(splat(level), caps)
+    if not offered & rising:
+        return 0, 0
+    filled, rim = offered & rising, 0
+    if filled & short or (filled << 1 | filled >> 1) & rising & ~filled:
+        filled = _fill_runs(filled & ~short, rising & ~short)
+        rim = (offered | filled << 1 | filled >> 1) & rising & short
+    store_within(levels, start, plan.pixels, in_lanes(filled | rim, reached, before))
+    return filled, rim
+
+
+@helper
+def _follow_corridor(levels: Any, mask: Any, plan: Any, code: Any, level: Any, start: int, pitch: int, run: int) -> int:
+    """Fill the lanes `run` in row after row, while they are open and those beside them are not. Counts the rows."""
+    rows, around, start = 0, run | run << 1 | run >> 1, start + pitch
+    while 0 <= start <= plan.pixels - lanes_of(levels):
+        before, caps = load(levels, start), to_key(load(mask, start), code)
+        if lanes_above(lower(caps, splat(level)), before) & around != run or lanes_above(splat(level), caps) & run:
+            break
+        store(levels, start, in_lanes(run, splat(level), before))
+        rows, start = rows + 1, start + pitch
+    return rows
+
+
+@helper
+def _flood_plateau(levels: Any, mask: Any, plan: Any, code: Any, heap: Any, size: int, pixel: int) -> tuple[int, bool]:
+    """Spread one pixel's level as far as it goes. Returns the heap's size, and whether everything found room."""
+    steps, ring, lanes = pointer(plan.register_steps, np.int64), shifted(heap, 2 * plan.capacity), lanes_of(levels)
+    level, place, head, tail, complete = levels[pixel], _coordinates(plan, pixel), 0, 0, True
+    lane = place & lanes - 1
+    start, place, offered, source, came_by = pixel - lane, place - lane, 1 << lane, 1 << lane, -1
+    while True:
+        filled, rim = _offer(levels, mask, plan, code, level, start, place, offered, source)
+        while rim and size < plan.capacity:
+            pixel, rim = start + trailing_zeros(rim), rim & rim - 1
+            _push(heap, size, levels[pixel], pixel)
+            size += 1
+        if rim or (filled and tail - head + plan.step_count > plan.ring_length):
+            complete = False
+        elif filled:
+            beside, ends = filled << 1 | filled >> 1, (filled & 1) << lanes - 1 | filled >> lanes - 1
+            for k in range(plan.step_count if ends else plan.straight_steps):
+                step, rows = shifted(steps, 5 * k), 1  # in memory, in coordinates, and three masks of lanes
+                passed = filled & step[2] | beside & step[3] | ends & step[4]
+                if not passed & (~offered if k == came_by ^ 1 else -1):  # nothing new goes back the way it came
+                    continue
+                if k == came_by and passed == offered and plan.straight_steps == 2 and not ends:
+                    rows += _follow_corridor(levels, mask, plan, code, level, start, step[0], filled)
+                if _is_inside(place + rows * step[1], plan.last, plan.spare_bits):
+                    prefetch(levels, start + _AHEAD * step[0])
+                    prefetch(mask, start + _AHEAD * step[0])
+                    slot, tail = shifted(ring, 4 * (tail & plan.ring_length - 1)), tail + 1
+                    slot[0], slot[1], slot[2], slot[3] = start + rows * step[0], place + rows * step[1], passed, k
+        if head == tail:
+            return size, complete
+        slot, head = shifted(ring, 4 * (head & plan.ring_length - 1)), head + 1
+        start, place, offered, came_by, source = slot[0], slot[1], slot[2], slot[3], 0
+
+
+@helper
 def flood(levels: Any, mask: Any, plan: Any, code: Any, heap: Any) -> bool:
-    """Returns whether every pixel found room, and so the levels are final."""
-    steps, capacity, ring = pointer(plan.steps, np.int64), plan.capacity, shifted(heap, 2 * plan.capacity)
-    step_count, last, spare_bits = plan.step_count, plan.last, plan.spare_bits
+    """Returns whether everything found room, and so the levels are final."""
     raised = _gather(levels, mask, plan, code, heap)
-    size, complete = min(raised, capacity), raised <= capacity
+    size, complete = min(raised, plan.capacity), raised <= plan.capacity
     while size:
-        pixel, size = heap[1], size - 1
-        level = levels[pixel]
-        stale = level != heap[0]
+        level, pixel, size = heap[0], heap[1], size - 1
         _drop_top(heap, size)
-        if stale:
-            continue
-        place, head, tail = _coordinates(plan, pixel), 0, 0
-        while True:
-            for k in range(step_count):
-                neighbour, there = pixel + steps[2 * k], place + steps[2 * k + 1]
-                if _is_inside(there, last, spare_bits) and levels[neighbour] < level:
-                    cap = to_key(mask[neighbour], code)
-                    if cap >= level:
-                        levels[neighbour] = level
-                        if tail - head < capacity:
-                            slot = 2 * (tail & capacity - 1)
-                            ring[slot], ring[slot + 1], tail = neighbour, there, tail + 1
-                        else:
-                            complete = False
-                    elif cap > levels[neighbour]:
-                        levels[neighbour] = cap
-                        if size < capacity:
-                            _push(heap, size, cap, neighbour)
-                            size += 1
-                        else:
-                            complete = False
-            if head == tail:
-                break
-            slot = 2 * (head & capacity - 1)
-            pixel, place, head = ring[slot], ring[slot + 1], head + 1
+        if level == levels[pixel]:  # or it has since risen further, and had its turn
+            size, fitted = _flood_plateau(levels, mask, plan, code, heap, size, pixel)
+            complete &= fitted
     return complete

@@ -12,13 +12,12 @@ from .keys import from_key, higher, to_key
 from .sweeps import sweep_while_it_pays
 
 SEED_ABOVE_MASK = FIRST_FREE_COUNTER
-QUEUE_BYTES = 32  # for each unit of capacity: a pair in the heap, and one in the ring
 PLAN = np.dtype(
     [
         (name, np.int64)
         for name in """
-        images pixels depth height width ndim negative flip infinity capacity
-        steps step_count plane_shift row_shift last spare_bits
+        images pixels depth height width ndim negative flip infinity capacity ring_length queue_bytes
+        steps register_steps step_count straight_steps plane_shift row_shift last spare_bits
         """.split()  # noqa: SIM905
     ]
 )
@@ -66,7 +65,7 @@ def spread_kernel(bits: int) -> Any:
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         plan = record_at(call.plan, PLAN)
-        heap = pointer(call.scratch + take_ticket(counters, NEXT_THREAD) * plan.capacity * QUEUE_BYTES, np.int64)
+        heap = pointer(call.scratch + take_ticket(counters, NEXT_THREAD) * plan.queue_bytes, np.int64)
         code, count = (key(plan.negative), key(plan.flip)), plan.pixels
         while True:
             image = take_ticket(counters, NEXT_TASK)

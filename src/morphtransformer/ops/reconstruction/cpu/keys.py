@@ -73,6 +73,22 @@ def lanes_above(typer: Any, left: Any, right: Any) -> Any:
     return emits(types.int64, (left, right), emit)
 
 
+@intrinsic
+def in_lanes(typer: Any, bits: Any, then: Any, otherwise: Any) -> Any:
+    def emit(builder: Any, vector: Any, chosen: Any, yes: Any, no: Any) -> Any:
+        flags = builder.bitcast(
+            builder.trunc(chosen, ir.IntType(vector.count)), ir.VectorType(ir.IntType(1), vector.count)
+        )
+        return builder.select(flags, yes, no)
+
+    return emits(then, (types.int64, then, otherwise), emit)
+
+
+@intrinsic
+def count_bits(typer: Any, bits: Any) -> Any:
+    return emits(types.int64, (types.int64,), lambda builder, _, value: builder.ctpop(value))
+
+
 @intrinsic(prefer_literal=True)
 def spread_along(typer: Any, levels: Any, caps: Any, entering: Any, direction: Any) -> Any:
     """Spread levels through a register, up its lanes or down them, in log2(lanes) steps.

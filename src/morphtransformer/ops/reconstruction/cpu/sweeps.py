@@ -3,17 +3,18 @@
 from typing import Any
 
 from ...runtime.compiler import helper
-from ...runtime.simd import lane_count, load, shifted, splat, store
-from .keys import higher, lanes_above, lower, spread_along, to_key
+from ...runtime.lines import lanes_of
+from ...runtime.simd import load, shifted, splat, store
+from .keys import count_bits, higher, lanes_above, lower, spread_along, to_key
 
 _MOST_SWEEPS = 24
-_WORTH_SWEEPING = 32  # flooding what changed in one register costs about as much as sweeping this many
+_WORTH_SWEEPING = 48  # flooding one pixel costs about as much as sweeping this many
 
 
 @helper
 def _sweep(levels: Any, mask: Any, plan: Any, code: Any, lowest: Any, forward: bool) -> int:
-    """Spread along each axis, in the order of memory or against it. Returns how many registers changed."""
-    lanes, width, changed = lane_count(levels), plan.width, 0
+    """Spread along each axis, in the order of memory or against it. Returns how many pixels rose."""
+    lanes, width, changed = lanes_of(levels), plan.width, 0
     step = 1 if forward else -1
     for plane in range(plan.depth):
         for row in range(plan.height):
@@ -36,17 +37,16 @@ def _sweep(levels: Any, mask: Any, plan: Any, code: Any, lowest: Any, forward: b
                 else:
                     level, carried = spread_along(level, cap, carried, -1)
                 store(line, x, level)
-                changed += lanes_above(level, before) != 0
+                changed += count_bits(lanes_above(level, before))
                 done += lanes
     return changed
 
 
 @helper
 def sweep_while_it_pays(levels: Any, mask: Any, plan: Any, code: Any, lowest: Any) -> None:
-    lanes = lane_count(levels)
-    if plan.width < lanes:
+    if plan.width < lanes_of(levels):
         return
     for number in range(_MOST_SWEEPS):
         changed = _sweep(levels, mask, plan, code, lowest, number % 2 == 0)
-        if number and changed * lanes * _WORTH_SWEEPING < plan.pixels:
+        if number and changed * _WORTH_SWEEPING < plan.pixels:
             break

@@ -16,11 +16,11 @@ def _sweep(levels: Tensor, caps: Tensor, step: Step) -> None:
     lead = next(axis for axis, move in enumerate(step) if move)
     axes = list(zip(levels.shape[1:], levels.stride()[1:], step, strict=True))
     along = axes.pop(lead)
-    across = [(1, 0, 0)] * (2 - len(axes)) + axes
+    outer, inner = [(1, 0, 0)] * (2 - len(axes)) + axes
     lines, block = levels.numel() // along[0], min(_BLOCK, next_power_of_2(max(along[0], 2)))
     with torch.cuda.device_of(levels):
         triton_kernels.sweep[(cdiv(lines, _TILE // block),)](
-            levels, caps, lines, levels[0].numel(), along, *across,
+            levels, caps, lines, levels[0].numel(), *along, *outer, *inner,
             LINES=_TILE // block, BLOCK=block, PASSES=block.bit_length() - 1,
         )  # fmt: skip
 

@@ -1,6 +1,6 @@
 """Spreading levels along one direction, in Triton. A program follows `LINES` lines from end to end.
 
-An axis is (size, stride, move). `along` is one that the direction moves on. On the two others a diagonal line wraps
+An axis is (size, stride, move). The first is one that the direction moves on. On the two others a diagonal line wraps
 around, and is cut where it does; so all lines are equally long, and each pixel is on just one.
 """
 
@@ -9,6 +9,9 @@ around, and is cut where it does; so all lines are equally long, and each pixel 
 
 import triton
 import triton.language as tl
+
+# Triton would otherwise compile a kernel for each direction.
+_VARYING = ["lines", "move", *(f"{axis}_{part}" for axis in ("outer", "inner") for part in ("size", "stride", "move"))]
 
 
 @triton.jit
@@ -19,21 +22,23 @@ def _across(start, count, axis):
     return place * axis[1], unbroken
 
 
-@triton.jit
+@triton.jit(do_not_specialize=_VARYING)
 def sweep(
-    levels, caps, lines, pixels, along, outer, inner, LINES: tl.constexpr, BLOCK: tl.constexpr, PASSES: tl.constexpr
-):
+    levels, caps, lines, pixels, length, stride, move, outer_size, outer_stride, outer_move, inner_size, inner_stride,
+    inner_move, LINES: tl.constexpr, BLOCK: tl.constexpr, PASSES: tl.constexpr,
+):  # fmt: skip
+    outer, inner = (outer_size, outer_stride, outer_move), (inner_size, inner_stride, inner_move)
     line = tl.program_id(0).to(tl.int64) * LINES + tl.arange(0, LINES)[:, None]
     lane = tl.broadcast_to(tl.arange(0, BLOCK)[None, :], (LINES, BLOCK))
     carried = tl.zeros((LINES, BLOCK), levels.dtype.element_ty)
-    for start in range(0, along[0], BLOCK):
+    for start in range(0, length, BLOCK):
         count = start + lane.to(tl.int64)
         outer_offset, outer_unbroken = _across(line // inner[0] % outer[0], count, outer)
         inner_offset, inner_unbroken = _across(line % inner[0], count, inner)
         unbroken = tl.minimum(count, tl.minimum(outer_unbroken, inner_unbroken))
-        offset = tl.where(along[2] > 0, count, along[0] - 1 - count) * along[1] + outer_offset + inner_offset
+        offset = tl.where(move > 0, count, length - 1 - count) * stride + outer_offset + inner_offset
         offset += line // inner[0] // outer[0] * pixels
-        is_pixel = (line < lines) & (count < along[0])
+        is_pixel = (line < lines) & (count < length)
         level, cap = tl.load(levels + offset, is_pixel, other=0), tl.load(caps + offset, is_pixel, other=0)
         for power in tl.static_range(PASSES):
             source = tl.maximum(lane - (1 << power), 0)
