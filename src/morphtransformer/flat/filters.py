@@ -7,6 +7,7 @@ Outside the image nothing wins, unless `border` gives a value.
 import numbers
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +18,7 @@ from .images import check_images
 
 
 def _checked_border(border: Any, dtype: torch.dtype) -> float:
-    if not isinstance(border, numbers.Real):
+    if not isinstance(border, (numbers.Real, np.bool_)):
         raise TypeError(f"border must be a Python number or None, not {type(border).__name__}")
     value: Any = border
     if dtype.is_floating_point:
@@ -30,6 +31,7 @@ def _checked_border(border: Any, dtype: torch.dtype) -> float:
 
 def _filtered(x: Tensor, footprint: Footprint, origin: Origin, border: float | None, *signs: int) -> Tensor:
     """Dilates for each sign of 1 and erodes for each -1, in turn."""
+    size: tuple[int, ...]
     if type(footprint) is int and footprint > 0:  # the usual case, where reading it would cost a small image's time
         mask, size = None, (footprint, footprint)
     else:
@@ -39,6 +41,8 @@ def _filtered(x: Tensor, footprint: Footprint, origin: Origin, border: float | N
             f"the footprint {list(size)} has more axes than x {list(x.shape)}; give one of lower rank, such as (3,)"
         )
     check_images("x", x, len(size))
+    if mask is not None and mask.is_meta and not x.is_meta:
+        raise ValueError("the footprint is on the meta device, which holds no values; make it with device='cpu'")
     shifts = origins(origin, size)
     if border is not None:
         border = _checked_border(border, x.dtype)

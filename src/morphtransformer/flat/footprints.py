@@ -28,7 +28,7 @@ def _offsets(radius: float, ndim: int) -> list[Tensor]:
 def ball(radius: float, ndim: int = 2) -> Tensor:
     """The pixels within a Euclidean `radius` of the centre: a disc, or with `ndim=3` a ball."""
     first, *others = (offset.square() for offset in _offsets(radius, ndim))
-    return sum(others, first) <= int(radius * radius)
+    return sum(others, first).double().sqrt() <= radius
 
 
 def diamond(radius: float, ndim: int = 2) -> Tensor:

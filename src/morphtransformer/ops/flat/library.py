@@ -13,13 +13,13 @@ from .. import register
 from .window import Window, comparable, from_comparable, is_interleaved, neutral, three_axes, window_of, winner_dtype
 
 
-def _results(input: Tensor, _: Tensor | None, size: Sequence[int], *others: Any) -> list[Tensor]:
+def _results(
+    input: Tensor, footprint: Tensor | None, size: Sequence[int], origin: Sequence[int], sign: int,
+    border: float | None, track: bool,
+) -> list[Tensor]:  # fmt: skip
     """The output, and the winners if they are tracked."""
-    if input.is_contiguous() or is_interleaved(input, len(size)):
-        output = torch.empty_like(input)
-    else:
-        output = input.new_empty(input.shape)
-    track = others[-1]
+    keeps_strides = input.is_contiguous() or is_interleaved(input, len(size))
+    output = torch.empty_like(input) if keeps_strides else input.new_empty(input.shape)
     return [output, input.new_empty(input.shape, dtype=winner_dtype(input.shape[-len(size) :]))] if track else [output]
 
 
@@ -34,7 +34,7 @@ def _windows(
 
 def _add_border(output: Tensor, winners: Tensor | None, window: Window, sign: int, border: float) -> None:
     """The windows that leave the image are those of a frame of outputs, whatever the footprint's shape."""
-    value = comparable(torch.tensor(border, dtype=output.dtype, device=output.device))
+    value = comparable(torch.tensor(border, dtype=output.dtype, device="cpu"))  # joins any device, with no copy
     for axis in range(-window.ndim, 0):
         pixels = output.shape[axis]
         before, after = (min(pixels, n) for n in (-window.first[axis], window.first[axis] + window.size[axis] - 1))
@@ -55,7 +55,7 @@ def _forward(
 ) -> list[Tensor]:  # fmt: skip
     mask = None if footprint is None else footprint.cpu().numpy().tobytes()
     whole, window = _windows(input.shape, tuple(size), mask, tuple(origin), sign)
-    results = _results(input, footprint, size, track)
+    results = _results(input, footprint, size, origin, sign, border, track)
     output, winners = results[0], results[1] if track else None
     if window is None:
         output.copy_(torch.tensor(neutral(input.dtype, sign), dtype=input.dtype))

@@ -19,7 +19,8 @@ def _run_pass(source: Table, offsets: np.ndarray, target: Table, sign: int, join
     for offset, start, end in zip(offsets, starts, ends, strict=True):
         if (start >= end).any():
             continue
-        reads, writes = (..., *map(slice, start + offset, end + offset)), (..., *map(slice, start, end))
+        reads = (slice(None), *map(slice, start + offset, end + offset))
+        writes = (slice(None), *map(slice, start, end))
         new, best = source.values[reads], target.values[writes]
         if source.winners is not None and target.winners is not None:
             place, best_place = source.winners[reads], target.winners[writes]

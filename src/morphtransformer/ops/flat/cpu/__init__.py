@@ -42,19 +42,16 @@ def _job(
     return extreme_kernel(dtype.itemsize, track), plans
 
 
-def _launch(
-    kernel: Any, plan: Plan, input: Tensor, output: Tensor, winners: Tensor | None, earlier_winners: Tensor | None
-) -> None:
-    buffers = scratch(plan.scratch_bytes)
-    launch(
-        kernel, plan.threads, plan.record.address, buffers.data_ptr(), input.data_ptr(),
-        with_huge_pages(output, _HUGE_BYTES).data_ptr(), 0 if winners is None else with_huge_pages(winners, _HUGE_BYTES).data_ptr(),
-        0 if earlier_winners is None else earlier_winners.data_ptr(),
-    )  # fmt: skip
+def _launch(kernel: Any, plan: Plan, input: Tensor, output: Tensor, winners: Tensor | None) -> None:
+    buffers, winners_at = scratch(plan.scratch_bytes), 0
+    if winners is not None:
+        winners_at = with_huge_pages(winners, _HUGE_BYTES).data_ptr()
+    pixels_at = input.data_ptr(), with_huge_pages(output, _HUGE_BYTES).data_ptr()
+    launch(kernel, plan.threads, plan.record.address, buffers.data_ptr(), *pixels_at, winners_at)
 
 
-def _forward_in_halves(input: Tensor, output: Tensor, winners: Tensor, window: Window, sign: int) -> None:
-    """A tracked key is half pixel and half index, so the narrower of the two is widened."""
+def _forward_through_copies(input: Tensor, output: Tensor, winners: Tensor, window: Window, sign: int) -> None:
+    """A tracked key is half pixel and half index, so the two must have the same width and layout."""
     wide = max(input.itemsize, winners.itemsize) == 8
     pixels = input.to(torch.float64 if wide else torch.float32).contiguous()
     best, places = torch.empty_like(pixels), torch.empty_like(pixels, dtype=torch.int64 if wide else torch.int32)
@@ -66,11 +63,11 @@ def _forward_in_halves(input: Tensor, output: Tensor, winners: Tensor, window: W
 def forward(input: Tensor, output: Tensor, winners: Tensor | None, window: Window, sign: int) -> None:
     track, interleaved = winners is not None, False
     if winners is not None and (input.itemsize != winners.itemsize or not output.is_contiguous()):
-        return _forward_in_halves(input, output, winners, window, sign)
+        return _forward_through_copies(input, output, winners, window, sign)
     if not input.is_contiguous():
         interleaved = is_interleaved(input, window.ndim)
         input = input if interleaved else input.contiguous()
     kernel, plans = _job(input.shape, input.dtype, window, sign, track, interleaved, torch.get_num_threads())
-    _launch(kernel, plans[0], input, output, winners, None)
-    if len(plans) > 1:
-        _launch(kernel, plans[1], output, output, winners, winners)
+    for plan in plans:
+        _launch(kernel, plan, input, output, winners)
+        input = output

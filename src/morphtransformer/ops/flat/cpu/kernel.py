@@ -14,7 +14,7 @@ from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
 from .keys import double_runs, lane_count, larger, load, neutral_keys, read_keys, store, write_pixels
 from .plan import PASS, PLAN, ROWS
 
-CALL = call_record("plan scratch input output winners earlier_winners")
+CALL = call_record("plan scratch input output winners")
 _PASS_BYTES = PASS.itemsize
 _OF_BYTES = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64, 16: np.complex128}  # only their sizes matter
 
@@ -192,7 +192,7 @@ def _run_tile(plan: Any, source: Any, target: Any, spare: Any, lanes: int, z: in
 
 @compiled
 def extreme_kernel(itemsize: int, track: bool) -> Any:
-    """A task is a range of the tiles of all images."""
+    """A task is a range of the tiles of all images. A launch in place goes on from the winners that it finds."""
     pixel, key = _OF_BYTES[itemsize], _OF_BYTES[itemsize << track]
 
     def kernel(address: int) -> None:
@@ -212,7 +212,7 @@ def extreme_kernel(itemsize: int, track: bool) -> Any:
                 slab, y = strip // plan.tiles_down, strip % plan.tiles_down * plan.tile_height
                 image, z = slab // plan.tiles_deep, slab % plan.tiles_deep * plan.tile_depth
                 skip = image * pixels * itemsize
-                earlier = pointer(call.earlier_winners + skip if call.earlier_winners else 0, pixel)
+                earlier = pointer(call.winners + skip if call.input == call.output else 0, pixel)
                 source = coding, pointer(call.input + skip, pixel), earlier
                 target = coding, pointer(call.output + skip, pixel), pointer(call.winners + skip, pixel), pixels
                 _run_tile(plan, source, target, spare, lanes, z, y, x)

@@ -31,8 +31,6 @@ class Coding(NamedTuple):
 def coding_of(dtype: torch.dtype, sign: int) -> Coding:
     lowest, reverse = -(1 << 8 * dtype.itemsize - 1), -(sign < 0)
     if dtype.is_floating_point:
-        if dtype.itemsize == 1:
-            raise TypeError(f"{dtype} is not supported; convert the image with .half()")
         return Coding(~lowest, reverse, round(1 / torch.finfo(dtype).eps) - 1)
     if dtype == torch.bool:
         return Coding(0, lowest + (sign < 0), 0)

@@ -170,7 +170,7 @@ def plan_for(
         tasks=min(tiles, threads * _TASKS_PER_THREAD) if threads > 1 else 1, front=corner[0], top=corner[1] + top,
         left=corner[2], more_planes=halo[0], more_rows=halo[1], more_columns=halo[2], run=run, doublings=doublings,
         band_height=band, pitch=pitch, plane_pitch=plane_pitch, scratch_bytes=scratch_bytes, passes=table,
-        pass_count=len(passes), prefetches=registers * REGISTER_BYTES > _CACHED_BYTES, ahead=tile[2] if in_place else below,
-        **coding._asdict(),
+        pass_count=len(passes), prefetches=registers * REGISTER_BYTES > _CACHED_BYTES,
+        ahead=tile[2] if in_place else below, **coding._asdict(),
     )  # fmt: skip
     return Plan(record, threads, threads * scratch_bytes, offsets)

@@ -1,23 +1,10 @@
-"""The GPU back end: one Triton kernel, launched for each pass."""
+"""A pass in Triton, as `tables.RunPass` describes it. `LONG` makes offsets 64-bit."""
 
 # Triton reads a parameter's annotation as its machine type, so only the constants have one.
 # mypy: allow-untyped-defs, disable-error-code="valid-type"
 
-import functools
-
-import numpy as np
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor
-
-from . import tables
-from .tables import Table
-from .window import neutral
-
-LARGEST_SHORT_OFFSET = 2**31 - 2**20  # leaves room for the lanes past a tensor's end
-_BLOCK = 1024
-_OFFSETS_A_PASS = 8  # neighbouring loads come from the cache, while each pass goes through memory
 
 
 @triton.jit
@@ -66,23 +53,3 @@ def best_at_offsets(
     tl.store(target + place, best.to(stored), exists)
     if TRACK:
         tl.store(target_winners + place, winner, exists)
-
-
-@functools.lru_cache(maxsize=1024)
-def _on_device(offsets: bytes, device: torch.device) -> Tensor:
-    """A copy to the GPU waits for it, so each list is sent once."""
-    return torch.tensor(np.frombuffer(offsets, np.int64), dtype=torch.int32, device=device)
-
-
-def _run_pass(source: Table, offsets: np.ndarray, target: Table, sign: int, joins: bool) -> None:
-    reads, writes = (t.view(torch.uint8) if t.dtype == torch.bool else t for t in (source.values, target.values))
-    with torch.cuda.device_of(reads):
-        best_at_offsets[(triton.cdiv(writes.numel(), _BLOCK),)](
-            reads, source.winners, writes, target.winners, _on_device(offsets.tobytes(), reads.device), len(offsets),
-            writes.numel(), tuple(reads.shape[1:]), tuple(writes.shape[1:]),
-            SIGN=sign, NEUTRAL=+neutral(target.values.dtype, sign), JOINS=joins, TRACK=target.winners is not None,
-            LONG=max(reads.numel(), writes.numel()) > LARGEST_SHORT_OFFSET, BLOCK=_BLOCK,
-        )  # fmt: skip
-
-
-forward = functools.partial(tables.forward, _run_pass, _OFFSETS_A_PASS)

@@ -1,19 +1,13 @@
-"""The GPU back end: each of `stages` as a Triton kernel, which cannot run Python's own functions."""
+"""Each of `stages` as a Triton kernel, since Triton cannot run Python's own functions."""
 
 # Triton reads a parameter's annotation as its machine type, so only the constants have one.
 # mypy: allow-untyped-defs, disable-error-code="valid-type"
 
-from collections.abc import Sequence
-
-import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
-from . import stages
+from .. import stages
 
-LARGEST_SHORT_OFFSET = 2**30  # leaves room for the neighbours past a tensor's end
-_BLOCK = 512
 _SHARE_BASE = tl.constexpr(2**stages.SHARE_BITS)
 
 
@@ -150,22 +144,3 @@ def undo_erosion(flow, sums, shares, result, total, size, NDIM: tl.constexpr, LO
         grad += _share(sums, shares, at, size, 2 * arm + 1, 3 - NDIM + arm, 1)
         grad += _share(sums, shares, at, size, 2 * arm + 2, 3 - NDIM + arm, -1)
     _put(result, at, grad)
-
-
-KERNELS = {
-    stages.erode: erode,
-    stages.grow: grow,
-    stages.undo_growth: undo_growth,
-    stages.undo_dilation: undo_dilation,
-    stages.undo_erosion: undo_erosion,
-}
-
-
-def run(stage: stages.Stage, ndim: int, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    total = inputs[0].numel()
-    with torch.cuda.device_of(inputs[0]):
-        KERNELS[stage][(triton.cdiv(total, _BLOCK),)](
-            *inputs, *outputs, total, tuple(inputs[0].shape[1:]),
-            NDIM=ndim, LONG=total > LARGEST_SHORT_OFFSET, BLOCK=_BLOCK,
-            enable_fp_fusion=False,  # a fused product would round otherwise, and move the kinks of the relus
-        )  # fmt: skip
