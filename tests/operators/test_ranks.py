@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from morphtransformer import functional as M
 from morphtransformer import nn
-from morphtransformer.ops.max_plus import volumes
+from morphtransformer.ops.max_plus import reference, volumes
 
 RANKS = pytest.mark.parametrize("rank", [1, 3])
 
@@ -62,12 +62,22 @@ def test_soft_maximum_equals_logsumexp(backend, problem, beta):
 @pytest.mark.parametrize("chunk", [1, 900, 5000])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last_3d])
 @pytest.mark.parametrize("arguments", [{}, {"stride": (2, 1, 1), "padding": (5, 0, 1), "dilation": (2, 1, 1)}])
-def test_volumes_are_cut_into_chunks_and_keep_their_layout(monkeypatch, chunk, beta, layout, arguments):
+@pytest.mark.parametrize("backend", ["numba", "torch"], indirect=True)
+def test_volumes_are_cut_into_chunks_and_keep_their_layout(backend, monkeypatch, chunk, beta, layout, arguments):
     monkeypatch.setattr(volumes, "_CHUNK", chunk)
+    monkeypatch.setattr(reference, "takes_volumes", lambda _: False)
     x, w = torch.randn(3, 4, 7, 5, 6).to(memory_format=layout), torch.randn(4, 1, 3, 3, 3)
     found, expected = (with_gradients(f, x, w, groups=4, beta=beta, **arguments) for f in (M.erosion3d, brute_erosion))
     assert_close(found, expected, rtol=1e-4, atol=1e-4)
     assert found[0].is_contiguous(memory_format=layout) and found[1].is_contiguous(memory_format=layout)
+
+
+@pytest.mark.parametrize("beta", [None, 2.0])
+def test_one_nan_shows_in_every_window_that_holds_it(backend, beta):
+    x = torch.randn(1, 1, 5, 4, 4)
+    x[0, 0, 1, 3, 0] = math.nan
+    found = M.dilation3d(x, torch.randn(1, 1, 3, 3, 3), beta=beta).isnan()
+    assert found.sum() == 12 and found[0, 0, :3, 2:, :2].all()
 
 
 def test_bfloat16_volumes_are_rounded_once():

@@ -1,5 +1,6 @@
 """Checking what the learnable operations are given, in any rank, and turning it into a `Window`."""
 
+import functools
 import math
 import operator
 import warnings
@@ -75,7 +76,7 @@ def _check_tensors(input: Tensor, weight: Tensor, groups: int, rank: int) -> Non
 
 def _warn_of_a_footprint(weight: Tensor) -> None:
     """Other libraries take zeros and ones as a shape. Here they would be added to the pixels, with no error."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():
+    if torch.jit.is_tracing():
         return
     if not weight.is_cpu:  # reading it waits for the device, so that is done once for each shape
         if weight.shape in _looked_at:
@@ -92,26 +93,49 @@ def _warn_of_a_footprint(weight: Tensor) -> None:
         )
 
 
+def _window(kernel: Sequence[int], stride: Size, padding: str | Size, dilation: Size, groups: int, sign: int) -> Window:
+    rank = len(kernel) - 2
+    strides, gaps = sizes("stride", stride, 1, rank), sizes("dilation", dilation, 1, rank)
+    if not isinstance(padding, str):
+        before = after = sizes("padding", padding, 0, rank)
+    elif padding == "valid":
+        before = after = (0,) * rank
+    elif padding == "same":
+        reaches = [gap * (int(taps) - 1) for gap, taps in zip(gaps, kernel[2:], strict=True)]
+        before, after = tuple(reach // 2 for reach in reaches), tuple((reach + 1) // 2 for reach in reaches)
+    else:
+        raise ValueError(f"padding must be 'same', 'valid', an integer or {rank} of them, not {padding!r}")
+    return Window.of(list(zip(strides, before, after, gaps, strict=True)), groups, sign)
+
+
+_remembered_window = functools.lru_cache(maxsize=512, typed=True)(_window)  # making one costs as much as a small image
+
+
+def _check_fit(input_size: Sequence[int], kernel: Sequence[int], window: Window) -> None:
+    rank = len(kernel) - 2
+    for axis, (_, before, after, gap) in enumerate(window.axes(rank), -rank):
+        if input_size[axis] + before + after <= gap * (kernel[axis] - 1):
+            spans = (str(gap * (taps - 1) + 1) for (*_, gap), taps in zip(window.axes(rank), kernel[2:], strict=True))
+            raise ValueError(
+                f"the element spans {' x '.join(spans)} pixels, more than the padded input {list(input_size)};"
+                " use padding='same' or a smaller element"
+            )
+
+
 def window_for(
     rank: int, sign: int, input: Tensor, weight: Tensor, stride: Size, padding: str | Size, dilation: Size, groups: int
 ) -> Window:
     _check_tensors(input, weight, groups, rank)
-    if type(weight) is Tensor and not weight.requires_grad and weight.shape[1] == 1:
-        _warn_of_a_footprint(weight)
-    strides, gaps = sizes("stride", stride, 1, rank), sizes("dilation", dilation, 1, rank)
-    kernel = weight.shape
-    reaches = [gaps[axis] * (int(kernel[axis + 2]) - 1) for axis in range(rank)]
-    if isinstance(padding, str) and padding == "same":
-        return Window.of(
-            [(strides[i], reaches[i] // 2, (reaches[i] + 1) // 2, gaps[i]) for i in range(rank)], groups, sign
-        )
-    if isinstance(padding, str) and padding != "valid":
-        raise ValueError(f"padding must be 'same', 'valid', an integer or {rank} of them, not {padding!r}")
-    sides = sizes("padding", 0 if isinstance(padding, str) else padding, 0, rank)
-    for axis in range(rank):
-        if input.shape[axis - rank] + 2 * sides[axis] <= reaches[axis]:
-            raise ValueError(
-                f"the element spans {' x '.join(str(reach + 1) for reach in reaches)} pixels, more than the padded"
-                f" input {list(input.shape)}; use padding='same' or a smaller element"
-            )
-    return Window.of([(strides[i], sides[i], sides[i], gaps[i]) for i in range(rank)], groups, sign)
+    arguments = weight.shape, stride, padding, dilation, groups, sign
+    if torch.compiler.is_compiling():
+        window = _window(*arguments)
+    else:
+        try:
+            window = _remembered_window(*arguments)
+        except TypeError:  # a list, or a symbolic size
+            window = _window(*arguments)
+        if type(weight) is Tensor and not weight.requires_grad and weight.shape[1] == 1:
+            _warn_of_a_footprint(weight)
+    if padding != "same":
+        _check_fit(input.shape, weight.shape, window)
+    return window

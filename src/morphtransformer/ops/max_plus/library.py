@@ -11,9 +11,9 @@ from .volumes import ByPlanes
 from .window import NO_WINNER, Window, compute_dtype, empty_images, layout_of, winner_dtype
 
 
-def _kernels(images: Tensor) -> Any:
+def _kernels(images: Tensor, beta: float) -> Any:
     backend = register.backend(__package__, images.device.type)
-    return backend if images.dim() == 4 else ByPlanes(backend)
+    return backend if images.dim() == 4 or backend.takes_volumes(beta) else ByPlanes(backend)
 
 
 def _forward_results(
@@ -33,7 +33,7 @@ def _forward(input: Tensor, weight: Tensor, window: Sequence[int], beta: float, 
         raise ValueError("max_plus got a weight that does not suit its input; call functional.dilation2d")
     output, state = _forward_results(input, weight, window, beta, track)
     if input.numel() and output.numel():
-        _kernels(input).forward(input, weight.contiguous(), output, state if track else None, window, beta)
+        _kernels(input, beta).forward(input, weight.contiguous(), output, state if track else None, window, beta)
     else:
         output.fill_(-window.sign * torch.inf)
         state.fill_(NO_WINNER)
@@ -55,7 +55,7 @@ def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     if not (grad.numel() and all(input_size)):
         grad_input, grad_weight = _backward_results(*arguments)
         return grad_input.zero_(), grad_weight.zero_()
-    kernels, window = _kernels(grad), Window(*window)
+    kernels, window = _kernels(grad, beta), Window(*window)
     if beta:
         found = kernels.soft_backward(grad, state, input, weight.contiguous(), window, beta, wanted)
     else:

@@ -16,8 +16,8 @@ from .window import NO_WINNER, Gradients, Window, compute_dtype, empty_images
 
 class _Tap(NamedTuple):
     number: int
-    reads: tuple[slice | int | None, ...]  # into [N, groups, in, H, W]; keeps an axis for the outputs
-    writes: tuple[slice, ...]  # into [N, groups, out, H, W]: the outputs whose tap lies in the image
+    reads: tuple[slice | int | None, ...]  # into [N, groups, in, *pixels]; keeps an axis for the outputs
+    writes: tuple[slice, ...]  # into [N, groups, out, *pixels]: the outputs whose tap lies in the image
 
 
 def _overlap(offset: int, stride: int, inputs: int, outputs: int) -> tuple[slice, slice] | None:
@@ -29,14 +29,18 @@ def _overlap(offset: int, stride: int, inputs: int, outputs: int) -> tuple[slice
 
 
 def _taps(input_size: Sequence[int], weight_size: Sequence[int], window: Window) -> Iterator[_Tap]:
-    _, _, height, width = window.output_size(input_size, weight_size)
+    sizes = zip(input_size[2:], window.output_size(input_size, weight_size)[2:], weight_size[2:], strict=True)
+    overlaps = [
+        [_overlap(tap * dilation - before, stride, inputs, outputs) for tap in range(taps)]
+        for (stride, before, _, dilation), (inputs, outputs, taps) in zip(
+            window.axes(len(input_size) - 2), sizes, strict=True
+        )
+    ]
     every = slice(None)
-    for number, (channel, row, column) in enumerate(itertools.product(*map(range, weight_size[1:]))):
-        rows = _overlap(row * window.dilation_h - window.top, window.stride_h, input_size[2], height)
-        columns = _overlap(column * window.dilation_w - window.left, window.stride_w, input_size[3], width)
-        if rows and columns:
-            reads = (every, every, channel, None, rows[0], columns[0])
-            yield _Tap(number, reads, (every, every, every, rows[1], columns[1]))
+    for number, (channel, axes) in enumerate(itertools.product(range(weight_size[1]), itertools.product(*overlaps))):
+        if all(axes):
+            reads, writes = zip(*axes, strict=True)
+            yield _Tap(number, (every, every, channel, None, *reads), (every, every, every, *writes))
 
 
 def _grouped(images: Tensor, window: Window) -> Tensor:
@@ -45,7 +49,7 @@ def _grouped(images: Tensor, window: Window) -> Tensor:
 
 def _sums(input: Tensor, weight: Tensor, window: Window) -> Iterator[tuple[_Tap, Tensor]]:
     pixels = _grouped(input.to(weight.dtype) * window.sign, window)
-    heights = weight.reshape(window.groups, weight.shape[0] // window.groups, -1, 1, 1)
+    heights = weight.reshape(window.groups, weight.shape[0] // window.groups, -1, *[1] * (input.dim() - 2))
     for tap in _taps(input.shape, weight.shape, window):
         height = heights[:, :, tap.number]
         yield tap, (pixels[tap.reads] + height).masked_fill_(height == -math.inf, -math.inf)
@@ -77,6 +81,10 @@ def _total(input: Tensor, weight: Tensor, window: Window, beta: float, best: Ten
     return total.clamp_(min=1)
 
 
+def takes_volumes(beta: float) -> bool:
+    return True
+
+
 def forward(input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float) -> None:
     best = _maximum(input, weight, window, None if beta else state)
     if beta:
@@ -99,7 +107,7 @@ def _accumulate(
     grad_weight = grad_input.new_zeros(weight_size)
     for tap, flow in flows:
         _grouped(grad_input, window)[tap.reads] += flow.sum(2, keepdim=True)
-        grad_weight.flatten(1)[:, tap.number] = flow.sum((0, 3, 4)).flatten()
+        grad_weight.flatten(1)[:, tap.number] = flow.sum((0, *range(3, flow.dim()))).flatten()
     return grad_input.to(dtype), grad_weight.mul_(window.sign)
 
 

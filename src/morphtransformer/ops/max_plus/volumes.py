@@ -68,7 +68,7 @@ def _chunks(input_size: Sequence[int], weight_size: Sequence[int], window: Windo
 
 
 class ByPlanes(NamedTuple):
-    """The three functions of a back end, for `[N, C, D, H, W]`."""
+    """The passes of a back end, for `[N, C, D, H, W]`."""
 
     backend: ModuleType
 
@@ -93,8 +93,6 @@ class ByPlanes(NamedTuple):
         window: Window,
         wanted: Sequence[bool],
     ) -> Gradients:
-        if getattr(self.backend, "SCATTERS_VOLUMES", False):
-            return self.backend.hard_backward(grad, winners, input_size, weight_size, window, wanted)
         (_, channels, _, *area), (outputs, inputs, taps, *kernel) = input_size, weight_size
 
         def backward(_: _Chunk, flows: Tensor, kept: Tensor) -> Gradients:

@@ -3,9 +3,10 @@
 The operator is `sign * max(sign * input + weight)` over each window: dilation for a sign of 1 and
 erosion for -1. A positive `beta` replaces the maximum by `logsumexp(beta * v) / beta`.
 
-A back end is a module with three functions. It sees only images, `[N, C, H, W]`, and never an empty tensor;
-`volumes.py` brings volumes to it, except to the `hard_backward` of one that sets `SCATTERS_VOLUMES`.
+A back end is a module with four functions. It is never called with an empty tensor.
 
+`takes_volumes(beta)`
+    says whether the others accept `[N, C, D, H, W]` too. If not, `volumes.py` turns volumes into images for them.
 `forward(input, weight, output, state, window, beta)`
     fills `output`, and `state` unless that is None.
 `hard_backward(grad, winners, input_size, weight_size, window, wanted)`

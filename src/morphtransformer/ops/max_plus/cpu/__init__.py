@@ -13,7 +13,9 @@ from . import exponential
 from .jobs import gather_job, hard_forward_job, scatter_job, soft_job
 from .launch import IRREGULAR_WEIGHT, NAN_PIXEL, launch
 
-SCATTERS_VOLUMES = True
+
+def takes_volumes(beta: float) -> bool:
+    return not beta
 
 
 def _packed(weight: Tensor, lane_channels: Tensor | None) -> Tensor:

@@ -15,8 +15,10 @@ from .tiles import (
     IN,
     OUT,
     add_to_weight,
+    corner_of,
     fill,
     holds_nan,
+    layer_of,
     move_input,
     move_output,
     prefetch_vectors,
@@ -27,7 +29,7 @@ from .tiles import (
 
 @compiled
 def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int, columns: int) -> Any:
-    """A task is a run of (image, tile, slab, part of the slab's blocks)."""
+    """A task is a run of (image, plane, tile, slab, part of the slab's blocks)."""
     (stored, real), integer, track = (number_types(dtype), np.dtype(winner_dtype or "int16").type, bool(winner_dtype))
     itemsize = np.dtype(real).itemsize
 
@@ -49,22 +51,28 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
             if task == 0:
                 counters[IRREGULAR_WEIGHT] = holds_nan(weights, plan.packed_length, real(-np.inf))
             run, part = task // call.parts, task % call.parts
-            first, end = share_of(call.images * plan.tiles * plan.slabs, run, call.tasks // call.parts)
+            first, end = share_of(call.images * plan.planes * plan.tiles * plan.slabs, run, call.tasks // call.parts)
             first_block, end_block = share_of(plan.blocks_per_slab, part, call.parts)
             tile, where = unit_at(plan, first)
             for unit in range(first, end):
                 if tile != bordered:
                     fill(pixels, plan.input_length, real(-np.inf))
                     bordered = tile
-                if move_input(plan, call.input, stored, pixels, where, sign, IN):
-                    counters[NAN_PIXEL] = 1
+                for layer in range(plan.layers):
+                    source, buffer = layer_of(plan, where, layer), shifted(pixels, layer * plan.layer_length)
+                    if not 0 <= source[4] < plan.depth:
+                        fill(buffer, plan.layer_length, real(-np.inf))
+                    elif move_input(plan, call.input, stored, buffer, source, sign, IN):
+                        counters[NAN_PIXEL] = 1
                 tile, upcoming = unit_after(plan, unit, tile, where)
+                unread = corner_of(plan, call.input, stored, layer_of(plan, upcoming, plan.layers - 1))
+                unwritten = corner_of(plan, call.output, stored, where)
                 for number in range(first_block, end_block):
                     block = where[1] * plan.blocks_per_slab + number
                     for vector in range(0, plan.vectors, columns):
                         if rows == 1 and plan.per_channel:
-                            prefetch_vectors(plan, call.input, stored, upcoming, vector, columns)
-                            prefetch_vectors(plan, call.output, stored, where, vector, columns)
+                            prefetch_vectors(plan, call.input, unread, vector, columns)
+                            prefetch_vectors(plan, call.output, unwritten, vector, columns)
                         block_maximum(
                             rows, columns, lanes, track,
                             (pixels, shifted(positions, vector), tap_offsets, plan.taps, weights,

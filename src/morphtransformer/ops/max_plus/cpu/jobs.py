@@ -56,8 +56,9 @@ def hard_forward_job(
     plan = tiling(input_size, weight_size, window, compute_dtype(dtype).itemsize, channels_last, 0.0)
     kernel = forward_kernel(dtype_name(dtype), winners and dtype_name(winners), plan.lanes, plan.rows, plan.columns)
     work = math.prod(weight_size[1:]) + _WORK_PER_OUTPUT
-    threads = _worthwhile(threads, window.output_size(input_size, weight_size), work)
-    shares = _free_shares(threads, input_size[0] * plan.tiles * plan.slabs, plan.blocks_per_slab)
+    images, _, *planes, _, _ = output_size = window.output_size(input_size, weight_size)
+    threads = _worthwhile(threads, output_size, work)
+    shares = _free_shares(threads, images * math.prod(planes) * plan.tiles * plan.slabs, plan.blocks_per_slab)
     return Job(kernel, plan.record, threads, input_size[0], *shares, plan.scratch_bytes), plan.lane_channels
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ...runtime import threads
 
-IMAGES = np.dtype([(name, np.int64) for name in ("address", "image", "channel", "row", "column")])
+IMAGES = np.dtype([(name, np.int64) for name in ("address", "image", "channel", "row", "column", "plane")])
 NAN_PIXEL, IRREGULAR_WEIGHT = threads.FIRST_FREE_COUNTER, threads.FIRST_FREE_COUNTER + 1
 CALL = threads.call_record(
     "plan images tasks parts scratch weight weight_sums",
@@ -41,5 +41,10 @@ def launch(job: Job, weight: Tensor | None, weight_sums: Tensor | None, *images:
     scratch = threads.scratch(workers * scratch_bytes)
     fields = [0 if tensor is None else tensor.data_ptr() for tensor in (scratch, weight, weight_sums)]
     for tensor in images:
-        fields += _NO_IMAGES if tensor is None else (tensor.data_ptr(), *tensor.stride()[:4])
+        if tensor is None:
+            fields += _NO_IMAGES
+        elif len(strides := tensor.stride()) == 4:
+            fields += tensor.data_ptr(), *strides, 0
+        else:
+            fields += tensor.data_ptr(), *strides[:2], *strides[3:], strides[2]
     return threads.launch(kernel, workers, plan.address, count, runs * parts, parts, *fields)

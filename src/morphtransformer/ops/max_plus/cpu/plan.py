@@ -3,7 +3,7 @@
 A thread copies a tile of the input, with its border of `-inf`, into its own buffer. There each tap is a
 fixed offset, whatever the stride, dilation, padding or memory format, so the inner loop has no branches.
 A *slab* is the input channels that are copied together, and a *block* the output channels that are
-computed together.
+computed together. A tile of a volume lies in one output plane, and its buffer has a *layer* for each depth tap.
 """
 
 import functools
@@ -35,6 +35,7 @@ TILING = np.dtype(
         pitch pixel_step channel_step output_pixel_step output_channel_step lanes_used
         input_length output_length scratch_bytes vectors row_run_count column_run_count
         row_runs column_runs tap_offsets positions places pixels lane_masks per_channel blocks weight_rows
+        depth planes layers layer_length stride_d front dilation_d
         """.split()  # noqa: SIM905
     ]
     + [("beta", np.float64)]
@@ -148,6 +149,7 @@ def _registers(mode: Lanes, lanes: int, inputs: int, outputs: int, groups: int, 
 class _Tile(NamedTuple):
     height: int
     width: int
+    layers: int
     down: _Axis
     across: _Axis
 
@@ -157,9 +159,9 @@ class _Tile(NamedTuple):
 
 
 def _tile(size: Sequence[int], kernel: Sequence[int], window: Window, pixels: int) -> _Tile:
-    height, width = _tile_size(size[0], size[1], pixels, kernel[0], kernel[1])
-    down = _axis(height, kernel[0], window.stride_h, window.dilation_h)
-    return _Tile(height, width, down, _axis(width, kernel[1], window.stride_w, window.dilation_w))
+    height, width = _tile_size(size[0], size[1], pixels, kernel[1], kernel[2])
+    down = _axis(height, kernel[1], window.stride_h, window.dilation_h)
+    return _Tile(height, width, kernel[0], down, _axis(width, kernel[2], window.stride_w, window.dilation_w))
 
 
 def _tile_fields(tile: _Tile, height: int, width: int) -> Fields:
@@ -202,7 +204,9 @@ def _buffer_fields(tile: _Tile, registers: _Registers, inputs: int, vectors: int
     channel_step = plane if planar else 1
     tap_pixels = (tile.down.tap_starts[:, None] * tile.pitch + tile.across.tap_starts).ravel()
     output_plane = _round_up(tile.height * tile.pitch * registers.output_pixel_step + lanes, lanes)
-    input_length = _round_up(plane * max(registers.pixel_step, registers.slab_channels) + lanes, lanes)
+    layer_length = _round_up(plane * max(registers.pixel_step, registers.slab_channels) + lanes, lanes)
+    input_length = tile.layers * layer_length
+    taps = (np.arange(tile.layers)[:, None] * layer_length + tap_pixels * registers.pixel_step).ravel()
     output_length = _round_up(output_plane * registers.rows, 2 * lanes)
     if soft:  # it also holds the input's gradient, and a list of the vectors that need work
         elements = 2 * input_length + 3 * output_length
@@ -211,7 +215,9 @@ def _buffer_fields(tile: _Tile, registers: _Registers, inputs: int, vectors: int
     return {
         "channel_step": channel_step,
         "output_channel_step": output_plane if planar else 1,
-        "tap_offsets": np.arange(inputs)[:, None] * channel_step + tap_pixels * registers.pixel_step,
+        "tap_offsets": np.arange(inputs)[:, None] * channel_step + taps,
+        "layers": tile.layers,
+        "layer_length": layer_length,
         "input_length": input_length,
         "output_length": output_length,
         "scratch_bytes": _round_up(elements * itemsize + 8 * vectors, 128),
@@ -251,17 +257,20 @@ def tiling(
     beta: float,
     tile_bytes: int = _TILE_BYTES,
 ) -> Tiling:
-    images, outputs, height, width = window.output_size(input_size, weight_size)
+    if len(input_size) == 4:  # an image is a volume of one plane
+        window = Window.of(window.axes(2), window.groups, window.sign)
+        input_size, weight_size = ((*size[:2], 1, *size[2:]) for size in (input_size, weight_size))
+    images, outputs, planes, height, width = window.output_size(input_size, weight_size)
     group_inputs, group_outputs, lanes, soft = (
         weight_size[1],
         outputs // window.groups,
         VECTOR_BYTES // itemsize,
         beta > 0,
     )
-    mode = _choose_lanes(group_inputs, group_outputs, images * height * width, lanes, channels_last, soft)
+    mode = _choose_lanes(group_inputs, group_outputs, images * planes * height * width, lanes, channels_last, soft)
     registers = _registers(mode, lanes, group_inputs, group_outputs, window.groups, soft)
 
-    slab_bytes = registers.slab_channels * itemsize * window.stride_h * window.stride_w
+    slab_bytes = registers.slab_channels * itemsize * weight_size[2] * window.stride_h * window.stride_w
     pixels = min(tile_bytes // (itemsize * registers.output_pixel_step), _SLAB_BYTES // slab_bytes)
     tile = _tile((height, width), weight_size[2:], window, pixels)
     starts = _vector_starts(tile.height, tile.width, tile.pitch, registers.pixels_per_vector)
@@ -272,7 +281,7 @@ def tiling(
     fields |= _tile_fields(tile, height, width) | _vector_fields(tile, registers, starts)
     fields |= _buffer_fields(tile, registers, group_inputs, len(starts), itemsize, soft)
     fields |= window._asdict() | registers._asdict()
-    fields |= zip(("input_channels", "height", "width"), input_size[1:], strict=True)
-    record = Record(TILING, **fields, per_channel=group_inputs == group_outputs == 1, beta=beta)
+    fields |= zip(("input_channels", "depth", "height", "width"), input_size[1:], strict=True)
+    record = Record(TILING, **fields, planes=planes, per_channel=group_inputs == group_outputs == 1, beta=beta)
     counts = (fields[name] for name in ("tiles", "slabs", "blocks_per_slab", "scratch_bytes"))
     return Tiling(record, mode, registers.rows, registers.columns, lane_channels, *counts)

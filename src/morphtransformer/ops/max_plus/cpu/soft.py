@@ -109,7 +109,7 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
                 top, left = tile_corner(plan, unit % plan.tiles)
                 fill(pixels, plan.input_length, real(-np.inf))
                 for slab in range(first_slab, end_slab):
-                    where, loaded = (unit // plan.tiles, slab, top, left), False
+                    where, loaded = (unit // plan.tiles, slab, top, left, 0), False
                     for block in range(slab * plan.blocks_per_slab, (slab + 1) * plan.blocks_per_slab):
                         fill(marks, plan.output_length, real(0))
                         move_output(plan, call.state, real, marks, where, block, real(1), IN)

@@ -111,15 +111,15 @@ def _inside(runs: Any, run: int, corner: int, stride: int, size: int) -> tuple[i
 
 
 @helper
-def address_of(images: Any, kind: Any, image: int, channel: int, row: int, column: int) -> Any:
-    offset = image * images.image + channel * images.channel + row * images.row + column * images.column
-    return shifted(pointer(images.address, kind), offset)
+def address_of(images: Any, kind: Any, where: Any, channel: int, row: int, column: int) -> Any:
+    offset = where[0] * images.image + where[4] * images.plane + channel * images.channel
+    return shifted(pointer(images.address, kind), offset + row * images.row + column * images.column)
 
 
 @helper
 def move_input(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, scale: Any, way: int) -> bool:
     """Move the pixels that a tile reads between the tensor and `buffer`. True if it brought in a NaN."""
-    image, slab, top, left = where
+    _, slab, top, left, _ = where
     channel = slab * plan.slab_channels
     channels = min(plan.slab_channels, plan.input_channels - channel)
     outside = (images.channel, images.row * plan.stride_h, images.column * plan.stride_w)
@@ -133,7 +133,7 @@ def move_input(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, scale
             x, column, columns = _inside(column_runs, column_run, left, plan.stride_w, plan.width)
             if rows > 0 and columns > 0:
                 near = shifted(buffer, y * inside[1] + x * inside[2])
-                far = address_of(images, kind, image, channel, row, column)
+                far = address_of(images, kind, where, channel, row, column)
                 if way != IN:
                     _copy_box(far, outside, near, inside, (channels, rows, columns), scale, way == ADD_OUT)
                 else:
@@ -144,9 +144,9 @@ def move_input(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, scale
 @helper
 def move_output(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, block: int, scale: Any, way: int) -> None:
     """Move a block's outputs for one tile between the tensor and `buffer`."""
-    image, _, top, left = where
+    _, _, top, left, _ = where
     blocks = pointer(plan.blocks, np.int64)
-    far = address_of(images, kind, image, blocks[2 * block], top, left)
+    far = address_of(images, kind, where, blocks[2 * block], top, left)
     outside = (images.channel, images.row, images.column)
     inside = (plan.output_channel_step, plan.pitch * plan.output_pixel_step, plan.output_pixel_step)
     rows, columns = (min(plan.tile_height, plan.output_height - top), min(plan.tile_width, plan.output_width - left))
@@ -159,26 +159,37 @@ def move_output(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, bloc
 
 @helper
 def unit_at(plan: Any, unit: int) -> Any:
-    """A unit of work is one slab of one tile of one image. Returns the tile, and (image, slab, top, left)."""
-    tile = unit // plan.slabs % plan.tiles
+    """A unit of work is one slab of one tile of one plane. Returns the tile, and (image, slab, top, left, plane)."""
+    tile, plane = unit // plan.slabs % plan.tiles, unit // plan.slabs // plan.tiles
+    image = plane // plan.planes if plan.planes > 1 else plane
     top, left = tile_corner(plan, tile)
-    return tile, (unit // plan.slabs // plan.tiles, unit % plan.slabs, top, left)
+    return tile, (image, unit % plan.slabs, top, left, plane - image * plan.planes)
+
+
+@helper
+def layer_of(plan: Any, where: Any, layer: int) -> Any:
+    """The same tile, in the input plane that one depth tap reads."""
+    return where[0], where[1], where[2], where[3], where[4] * plan.stride_d - plan.front + layer * plan.dilation_d
 
 
 @helper
 def unit_after(plan: Any, unit: int, tile: int, where: Any) -> Any:
     if where[1] + 1 < plan.slabs:
-        return tile, (where[0], where[1] + 1, where[2], where[3])
+        return tile, (where[0], where[1] + 1, where[2], where[3], where[4])
     return unit_at(plan, unit + 1)
 
 
 @helper
-def prefetch_vectors(plan: Any, images: Any, kind: Any, where: Any, first: int, count: int) -> None:
+def corner_of(plan: Any, images: Any, kind: Any, where: Any) -> Any:
+    return address_of(images, kind, where, where[1] * plan.slab_channels, where[2], where[3])
+
+
+@helper
+def prefetch_vectors(plan: Any, images: Any, corner: Any, first: int, count: int) -> None:
     """A per-channel operator is quick enough to wait on memory, unless that is fetched while it computes."""
-    start = address_of(images, kind, where[0], where[1] * plan.slab_channels, where[2], where[3])
     pixels = shifted(pointer(plan.pixels, np.int64), 2 * first)
     for i in range(count):
-        prefetch(start, pixels[2 * i] * images.row + pixels[2 * i + 1] * images.column)
+        prefetch(corner, pixels[2 * i] * images.row + pixels[2 * i + 1] * images.column)
 
 
 @helper

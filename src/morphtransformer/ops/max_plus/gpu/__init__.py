@@ -58,6 +58,10 @@ class _Problem(NamedTuple):
         return (cdiv(images.numel() // channels, size // width), cdiv(span, width) * (groups if shared else 1), shape)
 
 
+def takes_volumes(beta: float) -> bool:
+    return False
+
+
 def forward(input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float) -> None:
     problem = _Problem(input.shape, weight.shape, window, is_channels_last(input))
     pixel_blocks, channel_blocks, shape = problem.blocks(output)
