@@ -1,5 +1,6 @@
 """The CPU back end: a Numba kernel for each stage."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -47,12 +48,16 @@ def stage_kernel(name: str, ndim: int, dtype: str) -> Any:
     return kernel
 
 
-def run(stage: Stage, ndim: int, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    images, depth, height, width = inputs[0].shape
+@functools.lru_cache(maxsize=256)
+def _job(stage: Stage, ndim: int, shape: Sequence[int], dtype: torch.dtype, threads: int) -> tuple[Any, ...]:
+    images, depth, height, width = shape
     lines = images * depth * height
-    threads = min(torch.get_num_threads(), lines, 1 + lines * width // _PIXELS_PER_THREAD)
-    addresses = [tensor.data_ptr() for tensor in (*inputs, *outputs)]
-    launch(
-        stage_kernel(stage.__name__, ndim, dtype_name(inputs[0].dtype)), threads, lines, depth, height, width,
-        threads * _TASKS_PER_THREAD, *addresses, *[0] * (_MOST_TENSORS - len(addresses)),
-    )  # fmt: skip
+    threads = min(threads, lines, 1 + lines * width // _PIXELS_PER_THREAD)
+    kernel = stage_kernel(stage.__name__, ndim, dtype_name(dtype))
+    return kernel, threads, lines, depth, height, width, threads * _TASKS_PER_THREAD
+
+
+def run(stage: Stage, ndim: int, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+    job = _job(stage, ndim, inputs[0].shape, inputs[0].dtype, torch.get_num_threads())
+    unused = (0,) * (_MOST_TENSORS - len(inputs) - len(outputs))
+    launch(*job, *map(Tensor.data_ptr, inputs), *map(Tensor.data_ptr, outputs), *unused)
