@@ -9,7 +9,7 @@ import csv
 import functools
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -28,13 +28,13 @@ SIZES = [
     "1x64x64", "64x64x64", "1x256x256", "16x256x256", "1x481x321", "1x1024x1024", "4x1024x1024", "1x4096x4096",
     "1x32x32x32", "16x32x32x32", "1x96x96x96", "2x128x128x128", "1x40x200x170", "1x256x256x256",
 ]  # fmt: skip
-LARGE = 1 << 23  # pixels; a peer takes seconds from here, so only the first kind of picture is timed
+LARGE = 1 << 23  # pixels; a peer takes seconds from here, so the slower ones get only the first picture
 PEERS = ("opencv", "edt", "scipy", "skimage")
 KEYS = ("operation", "size", "picture")
 POOL = ThreadPoolExecutor(torch.get_num_threads())
 
 Size = tuple[int, ...]
-Cell = tuple[str, Callable[[], torch.Tensor], dict[str, Callable[[], object]]]
+Cell = tuple[str, Callable[[], torch.Tensor], dict[str, list[Callable[[], list]]]]
 
 
 def smooth(size: Size, waves: int = 12) -> np.ndarray:
@@ -72,16 +72,18 @@ def round_spiral(size: Size) -> np.ndarray:
     return np.broadcast_to(corridor, size).copy()
 
 
-def each_image(function: Callable[..., object], *batches: np.ndarray) -> Callable[[], list]:
-    """The peers take one image, so a batch is shared between as many threads as we have."""
-    if len(batches[0]) == 1:
-        return lambda: [function(*(batch[0] for batch in batches))]
-    shares = np.array_split(range(len(batches[0])), torch.get_num_threads())
+def each_image(function: Callable[..., object], *batches: np.ndarray) -> list[Callable[[], list]]:
+    """The peers take one image. A batch is tried both in a loop and shared between as many threads as we have."""
+    images = range(len(batches[0]))
+    shares = np.array_split(images, torch.get_num_threads())
 
-    def run(share: np.ndarray) -> list:
+    def run(share: Iterable[int] = images) -> list:
         return [function(*(batch[i] for batch in batches)) for i in share]
 
-    return lambda: [result for results in POOL.map(run, shares) for result in results]
+    def shared() -> list:
+        return [result for results in POOL.map(run, shares) for result in results]
+
+    return [run] if len(images) == 1 else [run, shared]
 
 
 def distance_cells(size: Size) -> Iterator[Cell]:
@@ -92,7 +94,7 @@ def distance_cells(size: Size) -> Iterator[Cell]:
         "ball": lambda: radii(size) < 0.9,
         "signed blobs": lambda: smooth(size) > 0,
     }
-    threads = torch.get_num_threads() if size[0] == 1 else 1
+    threads = torch.get_num_threads()
     for name, draw in pictures.items():
         mask, signed = draw(), name.startswith("signed")
         peers = {"edt": functools.partial(edt.edt, parallel=threads), "scipy": ndimage.distance_transform_edt}
@@ -166,13 +168,13 @@ def measure(operation: str, label: str, out: Path) -> None:
     for number, (picture, ours, peers) in enumerate(OPERATIONS[operation](size)):
         if number and math.prod(size) >= LARGE:
             peers = {name: work for name, work in peers.items() if name in ("opencv", "edt")}
+        ways = {f"{peer} {way}": work for peer in peers for way, work in enumerate(peers[peer])}
         results: dict[str, object] = {}
-        times = race({name: _keeping(work, results, name) for name, work in {"ours": ours, **peers}.items()})
-        for peer in peers:
-            np.testing.assert_allclose(
-                np.stack(results[peer]), results["ours"], rtol=1e-3 if peer == "opencv" else 1e-5
-            )
-        record(out, {"operation": operation, "size": label, "picture": picture} | times, KEYS)
+        times = race({name: _keeping(work, results, name) for name, work in {"ours": ours, **ways}.items()})
+        for way in ways:
+            np.testing.assert_allclose(np.stack(results[way]), results["ours"], rtol=1e-3 if "opencv" in way else 1e-5)
+        best = {peer: min(times[way] for way in ways if way.startswith(peer)) for peer in peers}
+        record(out, {"operation": operation, "size": label, "picture": picture, "ours": times["ours"]} | best, KEYS)
 
 
 def summarise(out: Path) -> None:

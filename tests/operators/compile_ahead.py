@@ -49,7 +49,7 @@ for dtype, groups, beta, long_offsets in [
     erosion2d(x, w, groups=groups, beta=beta).sum().backward()
     erosion2d(x.detach(), w.detach(), groups=groups, beta=beta)
 
-flat.distance_transform(torch.ones(70, dtype=torch.bool), ndim=1)
+flat.distance_transform(torch.ones(2, 70, dtype=torch.bool))
 for dtype in (torch.bool, torch.bfloat16):
     flat.fill_holes(torch.ones(40, dtype=dtype), ndim=1)
 

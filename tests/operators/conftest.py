@@ -1,3 +1,4 @@
+import dataclasses
 import importlib
 
 import pytest
@@ -15,6 +16,9 @@ def backend(request, monkeypatch):
             with torch.device("cuda"):
                 yield request.param
             return
+        # The interpreter spends half its time looking for overflows, which it would report only when debugging.
+        builder = importlib.import_module("triton.runtime.interpreter").interpreter_builder
+        monkeypatch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
     if request.param != "numba":
         name = "reference" if request.param == "torch" else "gpu"
         monkeypatch.setattr(register, "backend", lambda package, _: importlib.import_module(f"{package}.{name}"))

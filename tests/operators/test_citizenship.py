@@ -12,7 +12,7 @@ from oracle import brute_dilation, with_gradients
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
-from morphtransformer import devices
+from morphtransformer import devices, flat
 from morphtransformer.functional import dilation2d
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="uses fork or /proc")
@@ -57,6 +57,23 @@ def test_forked_workers(worker_threads):
         worker_init_fn=lambda _: torch.set_num_threads(worker_threads),
     )  # fmt: skip
     assert list(loader) == [expected.numpy().tobytes()] * 2
+
+
+def distances_and_filling(masks):
+    return [f(masks).numpy().tobytes() for f in (flat.distance_transform, flat.fill_holes)]
+
+
+@linux_only
+def test_distances_and_filling_in_threads_and_forked_workers():
+    masks = torch.rand(3, 128, 128) < 0.6
+    with devices.threads(2), ThreadPoolExecutor(3) as pool:
+        expected = distances_and_filling(masks)
+        assert list(pool.map(distances_and_filling, [masks] * 6)) == [expected] * 6
+    loader = DataLoader(
+        [masks], None, num_workers=1, timeout=60, multiprocessing_context="fork",
+        collate_fn=distances_and_filling, worker_init_fn=lambda _: torch.set_num_threads(2),
+    )  # fmt: skip
+    assert list(loader) == [expected]
 
 
 @linux_only

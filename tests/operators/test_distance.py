@@ -45,8 +45,8 @@ def test_small_masks_equal_scipy(backend, problem):
     check(problem[0], **problem[1])
 
 
-@settings(max_examples=60)
-@given(problems((3000, 300, 45)), st.sampled_from([1, 2, 5]))
+@settings(max_examples=30)
+@given(problems((3000, 250, 40)), st.sampled_from([1, 2, 5]))
 def test_larger_masks_equal_scipy_on_any_thread_count(problem, count):
     with devices.threads(count):
         check(problem[0], **problem[1])

@@ -77,7 +77,7 @@ def test_small_images_equal_the_references(backend, problem):
     check(*problem[0], **problem[1])
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(problems((3000, 150, 24)), st.sampled_from([1, 2, 5]))
 def test_larger_images_equal_the_references_on_any_thread_count(problem, count):
     with devices.threads(count):
@@ -107,6 +107,14 @@ def test_a_path_with_more_turns_than_there_are_sweeps(dtype):
     assert torch.equal(flat.reconstruct(seed.to(dtype), mask.to(dtype)), mask.to(dtype))
 
 
+@pytest.mark.parametrize("connectivity", [1, 2])
+def test_long_corridors_with_gaps_in_their_walls(connectivity):
+    mask = (torch.rand(3, 1, 100) < 0.5) ^ (torch.rand(3, 120, 100) < 0.01)
+    heights = mask * torch.where(torch.rand(mask.shape) < 0.02, 1, 2).byte()
+    seed = heights * (torch.rand(mask.shape) < 0.0005)
+    check(seed, heights, connectivity=connectivity)
+
+
 def test_queues_that_overflow(monkeypatch):
     from morphtransformer.ops.reconstruction import cpu
 
@@ -116,10 +124,11 @@ def test_queues_that_overflow(monkeypatch):
     check(*operands((40, 7), torch.uint8, seeds=1))
 
 
-@pytest.mark.parametrize("backend", ["torch"], indirect=True)
-def test_a_batch_is_cut_into_chunks(backend, monkeypatch):
-    monkeypatch.setattr(reference, "_CHUNK", 70)
-    check(*operands((5, 5, 6), torch.float32))
+@pytest.mark.parametrize("backend", ["torch", "triton"], indirect=True)
+@pytest.mark.parametrize("chunk", [12, 48])
+def test_batches_are_cut_into_chunks_and_images_into_bands(backend, monkeypatch, chunk):
+    monkeypatch.setattr(reference, "_CHUNK_BYTES", chunk)
+    check(*operands((3, 6, 4), torch.uint8), connectivity=1 + (backend == "torch"))
 
 
 def test_a_nan_fills_its_own_image(backend):

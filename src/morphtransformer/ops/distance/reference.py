@@ -35,6 +35,13 @@ def lower_envelope(heights: Tensor, weight: float) -> Tensor:
     return envelope[:, 1 : length + 1]
 
 
+def _to_nearest_zero(heights: Tensor, weight: float) -> Tensor:
+    """The lower envelope on the first axis, where every height is zero or infinite."""
+    places = torch.arange(heights.shape[1], dtype=heights.dtype, device=heights.device)
+    before, after = (places - (places - line).cummax(1).values for line in (heights, heights.flip(1)))
+    return torch.minimum(before, after.flip(1)).square_().mul_(weight)
+
+
 def _chunks(output: Tensor, axis: int, elements: int) -> Iterator[Tensor]:
     """Views of whole lines along `axis`, which comes last in each."""
     length = output.shape[axis]
@@ -54,11 +61,12 @@ def transform(
     output.fill_(-math.inf if signed else 0).masked_fill_(mask.bool(), math.inf)
     unit = min(spacing)  # keeps the squares in range
     for axis, step in enumerate(spacing, -len(spacing)):
+        solve = _to_nearest_zero if axis == -len(spacing) else envelope
         for view in _chunks(output, axis, max(chunk, output.numel() // 64)):
             lines, weight = view.flatten(0, 1), (step / unit) ** 2
-            found = envelope(lines.clamp(min=0), weight)
+            found = solve(lines.clamp(min=0), weight)
             if signed:
-                found = found - envelope(lines.neg().clamp_(min=0), weight)
+                found = found - solve(lines.neg().clamp_(min=0), weight)
             if axis == -1:
                 found = found.abs().sqrt_().mul_(unit).copysign_(found)
             view.copy_(found.unflatten(0, view.shape[:2]))

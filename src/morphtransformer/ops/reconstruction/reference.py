@@ -14,7 +14,9 @@ from .neighbours import Step, regions, steps
 
 # Few operations take the wider unsigned integers, so they are shifted into the signed ones.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
-_CHUNK = 1 << 22  # elements that a pass works on at once, if the batch can be split
+_CHUNK_BYTES = 4 << 20  # a pass holds three tensors of this size, or of an eighth of the input
+
+Sweep = Callable[[Tensor, Tensor, Step], None]
 
 
 def _sweep(levels: Tensor, caps: Tensor, step: Step) -> None:
@@ -38,8 +40,23 @@ def _start_from_border(levels: Tensor, caps: Tensor) -> None:
     inner.fill_(-math.inf if levels.is_floating_point() else torch.iinfo(levels.dtype).min)
 
 
+def _settle(levels: Tensor, caps: Tensor, connectivity: int, sweep: Sweep, chunk: int) -> None:
+    """An image larger than a chunk is taken in bands, each of which shares a row with the next."""
+    rows = max(1, chunk // levels[:, 0].numel())
+    bands = [slice(start, start + rows + 1) for start in range(0, max(1, levels.shape[1] - 1), rows)]
+    changed = True
+    while changed:
+        changed = False
+        for band in bands:
+            before = levels[:, band].clone()
+            for step in steps(levels.dim() - 1, connectivity):
+                sweep(levels[:, band], caps[:, band], step)
+            changed |= not torch.equal(before, levels[:, band])
+        bands.reverse()
+
+
 def _spread_chunk(
-    seed: Tensor | None, mask: Tensor, levels: Tensor, connectivity: int, sweep: Callable[[Tensor, Tensor, Step], None]
+    seed: Tensor | None, mask: Tensor, levels: Tensor, connectivity: int, sweep: Sweep, chunk: int
 ) -> bool:
     axes, caps = tuple(range(1, mask.dim())), mask
     if seed is None:
@@ -52,12 +69,7 @@ def _spread_chunk(
         levels.masked_fill_(holds_nan, 0)
     if (levels > caps).any():
         return False
-    changed = True
-    while changed:
-        before = levels.clone()
-        for step in steps(len(axes), connectivity):
-            sweep(levels, caps, step)
-        changed = not torch.equal(before, levels)
+    _settle(levels, caps, connectivity, sweep, chunk)
     if seed is None:
         _reversed(levels)
     if levels.is_floating_point():
@@ -66,26 +78,22 @@ def _spread_chunk(
 
 
 def spread(
-    seed: Tensor | None,
-    mask: Tensor,
-    output: Tensor,
-    ndim: int,
-    connectivity: int,
-    sweep: Callable[[Tensor, Tensor, Step], None] = _sweep,
+    seed: Tensor | None, mask: Tensor, output: Tensor, ndim: int, connectivity: int, sweep: Sweep = _sweep
 ) -> bool:
     size, shifted = mask.shape[-ndim:], _SIGNED.get(mask.dtype)
     dtype = shifted or (torch.uint8 if mask.dtype == torch.bool else mask.dtype)
-    count = max(1, _CHUNK // math.prod(size))
+    chunk = max(_CHUNK_BYTES // dtype.itemsize, mask.numel() // 8)
+    count = max(1, chunk // math.prod(size))
 
-    def chunk(images: Tensor, start: int) -> Tensor:
+    def images_from(images: Tensor, start: int) -> Tensor:
         return images.view(dtype).view(-1, *size)[start : start + count]
 
     def ordered(images: Tensor) -> Tensor:
         return images ^ torch.iinfo(shifted).min if shifted else images
 
     for start in range(0, math.prod(mask.shape[:-ndim]), count):
-        seeds, levels = None if seed is None else ordered(chunk(seed, start)), chunk(output, start)
-        if not _spread_chunk(seeds, ordered(chunk(mask, start)), levels, connectivity, sweep):
+        seeds, levels = None if seed is None else ordered(images_from(seed, start)), images_from(output, start)
+        if not _spread_chunk(seeds, ordered(images_from(mask, start)), levels, connectivity, sweep, chunk):
             return False
         if shifted:
             levels.copy_(ordered(levels))

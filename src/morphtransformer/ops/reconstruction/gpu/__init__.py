@@ -20,7 +20,7 @@ def _sweep(levels: Tensor, caps: Tensor, step: Step) -> None:
     lines, block = levels.numel() // along[0], min(_BLOCK, next_power_of_2(max(along[0], 2)))
     with torch.cuda.device_of(levels):
         triton_kernels.sweep[(cdiv(lines, _TILE // block),)](
-            levels, caps, lines, levels[0].numel(), *along, *outer, *inner,
+            levels, caps, lines, levels.stride(0), *along, *outer, *inner,
             LINES=_TILE // block, BLOCK=block, PASSES=block.bit_length() - 1,
         )  # fmt: skip
 

@@ -24,8 +24,8 @@ def _across(start, count, axis):
 
 @triton.jit(do_not_specialize=_VARYING)
 def sweep(
-    levels, caps, lines, pixels, length, stride, move, outer_size, outer_stride, outer_move, inner_size, inner_stride,
-    inner_move, LINES: tl.constexpr, BLOCK: tl.constexpr, PASSES: tl.constexpr,
+    levels, caps, lines, image_stride, length, stride, move, outer_size, outer_stride, outer_move, inner_size,
+    inner_stride, inner_move, LINES: tl.constexpr, BLOCK: tl.constexpr, PASSES: tl.constexpr,
 ):  # fmt: skip
     outer, inner = (outer_size, outer_stride, outer_move), (inner_size, inner_stride, inner_move)
     line = tl.program_id(0).to(tl.int64) * LINES + tl.arange(0, LINES)[:, None]
@@ -37,7 +37,7 @@ def sweep(
         inner_offset, inner_unbroken = _across(line % inner[0], count, inner)
         unbroken = tl.minimum(count, tl.minimum(outer_unbroken, inner_unbroken))
         offset = tl.where(move > 0, count, length - 1 - count) * stride + outer_offset + inner_offset
-        offset += line // inner[0] // outer[0] * pixels
+        offset += line // inner[0] // outer[0] * image_stride
         is_pixel = (line < lines) & (count < length)
         level, cap = tl.load(levels + offset, is_pixel, other=0), tl.load(caps + offset, is_pixel, other=0)
         for power in tl.static_range(PASSES):
