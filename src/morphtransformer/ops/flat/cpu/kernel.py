@@ -11,7 +11,7 @@ import numpy as np
 from ...runtime.compiler import compiled, helper
 from ...runtime.simd import pointer, prefetch, record_at, shifted, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
-from .keys import double_runs, lane_count, larger, load, neutral_keys, read_keys, store, write_pixels
+from .keys import double_runs, key_size, lane_count, larger, load, neutral_keys, read_keys, store, write_pixels
 from .plan import PASS, PLAN, ROWS
 
 CALL = call_record("plan scratch input output winners")
@@ -191,9 +191,9 @@ def _run_tile(plan: Any, source: Any, target: Any, spare: Any, lanes: int, z: in
 
 
 @compiled
-def extreme_kernel(itemsize: int, track: bool) -> Any:
+def extreme_kernel(pixel_size: int, winner_size: int) -> Any:
     """A task is a range of the tiles of all images. A launch in place goes on from the winners that it finds."""
-    pixel, key = _OF_BYTES[itemsize], _OF_BYTES[itemsize << track]
+    pixel, winner, key = (_OF_BYTES[size or 4] for size in (pixel_size, winner_size, key_size(pixel_size, winner_size)))
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
@@ -211,10 +211,10 @@ def extreme_kernel(itemsize: int, track: bool) -> Any:
                 strip, x = tile // plan.tiles_across, tile % plan.tiles_across * plan.tile_width
                 slab, y = strip // plan.tiles_down, strip % plan.tiles_down * plan.tile_height
                 image, z = slab // plan.tiles_deep, slab % plan.tiles_deep * plan.tile_depth
-                skip = image * pixels * itemsize
-                earlier = pointer(call.winners + skip if call.input == call.output else 0, pixel)
+                skip, winners = image * pixels * pixel_size, call.winners + image * pixels * winner_size
+                earlier = pointer(winners if call.input == call.output else 0, winner)
                 source = coding, pointer(call.input + skip, pixel), earlier
-                target = coding, pointer(call.output + skip, pixel), pointer(call.winners + skip, pixel), pixels
+                target = coding, pointer(call.output + skip, pixel), pointer(winners, winner), pixels
                 _run_tile(plan, source, target, spare, lanes, z, y, x)
 
     return kernel

@@ -5,7 +5,7 @@ magnitude inverted. An `xor` reverses the order for a minimum, and moves unsigne
 subtraction wraps the NaNs below the lowest number round to the top, where they win. The neutral value's key is then the
 lowest integer.
 
-To track winners a key is twice as wide as its pixel, and its lower half holds the pixel's index, inverted.
+To track winners a key is wider: its highest bits are the pixel's key, and its lowest the pixel's index, inverted.
 """
 
 from typing import Any, NamedTuple
@@ -35,6 +35,11 @@ def coding_of(dtype: torch.dtype, sign: int) -> Coding:
     if dtype == torch.bool:
         return Coding(0, lowest + (sign < 0), 0)
     return Coding(0, reverse if dtype.is_signed else reverse ^ lowest, 0)
+
+
+def key_size(pixel_size: int, winner_size: int) -> int:
+    """In bytes. `winner_size` is 0 if winners are not tracked."""
+    return 2 * max(pixel_size, winner_size) if winner_size else pixel_size
 
 
 def _keys_of(start: Any) -> Vector:
@@ -133,11 +138,12 @@ def read_keys(typer: Any, like: Any, source: Any, offset: Any, count: Any) -> An
         bits = _read(builder, pixels, at, narrow, lanes)
         keys = _encoded(builder, _with_true_ties(builder, bits, coding) if tracked else bits, coding)
         if tracked:
-            numbered = builder.add(_spread(builder, at, narrow), narrow(list(range(vector.count))))
+            places = ir.VectorType(earlier.type.pointee, vector.count)
+            numbered = builder.add(_spread(builder, at, places), places(list(range(vector.count))))
             indices = cgutils.alloca_once_value(builder, numbered)
             with builder.if_then(cgutils.is_not_null(builder, earlier)):
-                builder.store(_read(builder, earlier, at, narrow, lanes), indices)
-            upper = builder.shl(builder.zext(keys, vector), _every(vector, narrow.element.width))
+                builder.store(_read(builder, earlier, at, places, lanes), indices)
+            upper = builder.shl(builder.zext(keys, vector), _every(vector, vector.element.width - narrow.element.width))
             keys = builder.or_(upper, builder.zext(builder.not_(builder.load(indices)), vector))
         return keys if lanes is None else builder.select(_first_lanes(builder, lanes, narrow), keys, _lowest(vector))
 
@@ -153,10 +159,12 @@ def write_pixels(typer: Any, target: Any, offset: Any, keys: Any, count: Any) ->
         lanes = None if count is types.none else lanes
         narrow = ir.VectorType(pixels.type.pointee, best.type.count)
         if narrow != best.type:
-            indices = builder.not_(builder.trunc(best, narrow))
-            best = builder.trunc(builder.lshr(best, _every(best.type, narrow.element.width)), narrow)
+            places = ir.VectorType(winners.type.pointee, narrow.count)
+            indices = builder.not_(builder.trunc(best, places))
+            shift = _every(best.type, best.type.element.width - narrow.element.width)
+            best = builder.trunc(builder.lshr(best, shift), narrow)
             is_neutral = builder.icmp_signed("==", best, _lowest(narrow))
-            _write(builder, winners, at, builder.select(is_neutral, _spread(builder, nobody, narrow), indices), lanes)
+            _write(builder, winners, at, builder.select(is_neutral, _spread(builder, nobody, places), indices), lanes)
         _write(builder, pixels, at, _decoded(builder, best, coding), lanes)
 
     return emits(types.void, (target, types.int64, keys, count), emit)
