@@ -182,7 +182,7 @@ def resources() -> None:
 
 
 def summary() -> None:
-    rows = list(csv.DictReader(PATH.read_text().splitlines()))
+    rows = [row for row in csv.DictReader(PATH.read_text().splitlines()) if row["best_peer"] not in ("", "allowed")]
     groups = {
         "all images": lambda row: row["part"] == "images",
         **{shape: lambda row, shape=shape: row["shape"] == shape for shape in (*SHAPES, *SOLIDS)},
@@ -193,9 +193,7 @@ def summary() -> None:
         **{part: lambda row, part=part: row["part"] == part for part in ("volumes", "skeleton", "skeleton memory")},
     }
     for registers, (name, belongs) in itertools.product(("512", "256"), groups.items()):
-        ratios = [
-            float(row["ratio"]) for row in rows if row["registers"] == registers and row["ratio"] and belongs(row)
-        ]
+        ratios = [float(row["ratio"]) for row in rows if row["registers"] == registers and belongs(row)]
         if ratios:
             mean = statistics.geometric_mean(ratios)
             print(f"{registers} bits, {name}: {mean:.1f}x over {len(ratios)} cells, least {min(ratios):.2f}x")
