@@ -21,11 +21,8 @@ MARGIN = max(NEAR, VECTOR_BYTES)  # elements, on each side of a line of heights
 @helper
 def _winner(heights: Any, place: int, first: int, last: int, real: Any) -> int:
     lanes = lanes_of(heights)
-    offsets, step, infinite = (
-        lane_numbers(heights) + splat(real(first - place)),
-        splat(real(lanes)),
-        splat(real(np.inf)),
-    )
+    step, infinite = splat(real(lanes)), splat(real(np.inf))
+    offsets = lane_numbers(heights) + splat(real(first - place))
     best, winners = plus_square(load(heights, first), offsets), offsets
     start = first + lanes
     while start <= last:

@@ -52,8 +52,8 @@ def _coordinates(plan: Any, pixel: int) -> int:
 
 
 @helper
-def _is_inside(place: int, last: int, spare_bits: int) -> bool:
-    return (place | last - place) & spare_bits == 0
+def _is_inside(plan: Any, place: int) -> bool:
+    return (place | plan.last - place) & plan.spare_bits == 0
 
 
 @helper
@@ -74,9 +74,7 @@ def _gather(levels: Any, mask: Any, plan: Any, code: Any, heap: Any) -> int:
                 while suspects:
                     pixel, suspects = start + trailing_zeros(suspects), suspects & suspects - 1
                     level = lower(sources[pixel], to_key(mask[pixel], code))
-                    if level > levels[pixel] and _is_inside(
-                        _coordinates(plan, pixel) - move, plan.last, plan.spare_bits
-                    ):
+                    if level > levels[pixel] and _is_inside(plan, _coordinates(plan, pixel) - move):
                         levels[pixel] = level
                         if raised < plan.capacity:
                             _push(heap, raised, level, pixel)
@@ -154,7 +152,7 @@ def _flood_plateau(levels: Any, mask: Any, plan: Any, code: Any, heap: Any, size
                     continue
                 if k == came_by and passed == offered and plan.straight_steps == 2 and not ends:
                     rows += _follow_corridor(levels, mask, plan, code, level, start, step[0], filled)
-                if _is_inside(place + rows * step[1], plan.last, plan.spare_bits):
+                if _is_inside(plan, place + rows * step[1]):
                     prefetch(levels, start + _AHEAD * step[0])
                     prefetch(mask, start + _AHEAD * step[0])
                     slot, tail = shifted(ring, 4 * (tail & plan.ring_length - 1)), tail + 1
