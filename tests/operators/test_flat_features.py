@@ -3,8 +3,10 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch.testing import assert_close
 from torch.utils.data import DataLoader
 
@@ -107,3 +109,30 @@ def test_forked_workers():
         expected = fingerprint(x)  # starts the parent's threads, which a fork does not copy
     workers = dict(num_workers=2, timeout=60, multiprocessing_context="fork")
     assert list(DataLoader([x] * 2, None, collate_fn=fingerprint, **workers)) == [expected] * 2
+
+
+@pytest.mark.parametrize("name", [name for name in flat.__all__ if name not in ("ball", "diamond")])
+def test_a_mask_from_pillow_whose_true_is_255(backend, name):
+    clean = torch.rand(9, 70, device="cpu") < 0.7
+    raw = torch.from_numpy(np.array(Image.fromarray(clean.numpy())))
+    assert raw.view(torch.uint8).max() == 255
+
+    def result(mask):
+        mask = mask.to(torch.get_default_device())
+        arguments = {"reconstruct": (flat.erode(mask), mask), "soft_skeleton": (mask, 2)}.get(name, (mask,))
+        return getattr(flat, name)(*arguments).cpu().numpy().astype(float) != 0
+
+    np.testing.assert_array_equal(result(raw), result(clean))
+
+
+def test_a_hat_of_0_still_passes_its_gradient():
+    x = torch.ones(3, requires_grad=True)  # both steps' ties lead back to the first pixel
+    assert torch.autograd.grad(flat.top_hat(x, (3,)), x, torch.tensor([1.0, 2, 4]))[0].tolist() == [-6, 2, 4]
+
+
+def test_numpy_integers_nested_lists_and_vectorised_jacobians():
+    x = torch.rand(4, 5)
+    assert torch.equal(flat.fill_holes(x, ndim=np.int64(2), connectivity=np.int64(1)), flat.fill_holes(x))
+    assert_close(*(torch.autograd.functional.jacobian(flat.fill_holes, x, vectorize=fast) for fast in (True, False)))
+    compiled = torch.compile(lambda x: flat.dilate(x, [[1, 0], [1, 1]]), fullgraph=True, backend="eager")
+    assert torch.equal(compiled(x), flat.dilate(x, torch.tensor([[1, 0], [1, 1]])))

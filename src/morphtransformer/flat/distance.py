@@ -10,6 +10,8 @@ from torch import Tensor
 from ..ops.distance.library import distance
 from .images import check_images
 
+_MOST_UNEVEN = 1e9  # squared distances must fit in float32
+
 
 def _steps(spacing: float | Sequence[float] | None, ndim: int) -> tuple[float, ...]:
     if spacing is None:
@@ -20,6 +22,8 @@ def _steps(spacing: float | Sequence[float] | None, ndim: int) -> tuple[float, .
         isinstance(step, (int, float, np.number)) and 0 < step < math.inf for step in steps
     ):
         raise ValueError(f"spacing must be a positive number, or {ndim} of them for {ndim=}, not {given!r}")
+    if max(steps) > _MOST_UNEVEN * min(steps):
+        raise ValueError(f"the largest spacing must be within {_MOST_UNEVEN:g} times the smallest, not {given!r}")
     return tuple(map(float, steps))
 
 
@@ -32,5 +36,5 @@ def distance_transform(
     nearest nonzero one. Where there is no such pixel the distance is infinite. The result is float32, or float64
     for a float64 mask, and has no gradient.
     """
-    check_images("mask", mask, ndim)
+    ndim = check_images("mask", mask, ndim)
     return distance(mask.detach() if mask.is_floating_point() else mask, _steps(spacing, ndim), bool(signed))

@@ -57,7 +57,8 @@ def _difference(high: Tensor, low: Tensor, signed: bool) -> Tensor:
     if high.dtype == torch.bool:
         return high > low
     if high.is_floating_point():
-        return high - low if signed else (high - low).clamp_min_(0)
+        rise = high - low
+        return rise if signed else rise.masked_fill_(rise < 0, 0)  # a clamp would also stop the gradient at 0
     dtype, high, low = high.dtype, comparable(high), comparable(low)
     if not dtype.is_signed:
         rise = torch.maximum(high, low).sub_(low)
@@ -65,6 +66,11 @@ def _difference(high: Tensor, low: Tensor, signed: bool) -> Tensor:
     least, most = limits(dtype)
     high = low.clamp(max=0).add_(most).clamp_max_(high)  # now within the dtype's range of `low`
     return high.clamp_min_(low.clamp(min=0).add_(least) if signed else low).sub_(low)
+
+
+def _is_ordered(x: Tensor, border: float | None) -> bool:
+    """Without a border a hat of floats cannot be negative, so it need not be stopped at 0."""
+    return border is None and x.is_floating_point()
 
 
 def dilate(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
@@ -94,9 +100,9 @@ def gradient(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border:
 
 def top_hat(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """`x` minus its opening: the bright detail alone. Never negative."""
-    return _difference(x, _filtered(x, footprint, origin, border, -1, 1), False)
+    return _difference(x, _filtered(x, footprint, origin, border, -1, 1), _is_ordered(x, border))
 
 
 def black_hat(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """The closing minus `x`: the dark detail alone. Never negative."""
-    return _difference(_filtered(x, footprint, origin, border, 1, -1), x, False)
+    return _difference(_filtered(x, footprint, origin, border, 1, -1), x, _is_ordered(x, border))

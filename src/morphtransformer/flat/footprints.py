@@ -44,12 +44,16 @@ def _integers(values: Any) -> tuple[int, ...] | None:
         return None
 
 
+def _is_row(item: Any) -> bool:
+    return isinstance(item, (list, tuple, np.ndarray))
+
+
 def mask_and_size(footprint: Any) -> tuple[Tensor | None, tuple[int, ...]]:
     """The mask is None for a box."""
     mask = None
     if isinstance(footprint, Tensor):
         mask = footprint if footprint.dtype == torch.bool else footprint != 0
-    elif isinstance(footprint, np.ndarray) or (isinstance(footprint, list) and np.ndim(footprint) > 1):
+    elif isinstance(footprint, np.ndarray) or (isinstance(footprint, list) and any(map(_is_row, footprint))):
         mask = torch.from_numpy(np.asarray(footprint).astype(bool))
     size = _integers(mask.shape if mask is not None else footprint if isinstance(footprint, tuple) else [footprint] * 2)
     if size is None:

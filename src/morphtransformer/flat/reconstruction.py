@@ -1,5 +1,6 @@
 """Growing a seed within a mask, and filling holes."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -8,7 +9,7 @@ from .images import check_images
 
 
 def _check_connectivity(connectivity: int, ndim: int) -> None:
-    if not isinstance(connectivity, int) or not 1 <= connectivity <= ndim:
+    if not isinstance(connectivity, (int, np.integer)) or not 1 <= connectivity <= ndim:
         raise ValueError(
             f"connectivity must be from 1 (neighbours share a face) to {ndim=} (or a corner), not {connectivity!r}"
         )
@@ -21,7 +22,7 @@ def reconstruct(seed: Tensor, mask: Tensor, *, ndim: int = 2, connectivity: int 
     step along at most `connectivity` axes. `seed` must not exceed `mask`. An image with a NaN becomes all NaN.
     """
     check_images("seed", seed, ndim)
-    check_images("mask", mask, ndim)
+    ndim = check_images("mask", mask, ndim)
     _check_connectivity(connectivity, ndim)
     if seed.shape != mask.shape:
         raise ValueError(f"seed is {list(seed.shape)} but mask is {list(mask.shape)}; give both the same shape")
@@ -30,7 +31,7 @@ def reconstruct(seed: Tensor, mask: Tensor, *, ndim: int = 2, connectivity: int 
     if seed.dtype != mask.dtype:
         dtype = torch.promote_types(seed.dtype, mask.dtype)
         seed, mask = seed.to(dtype), mask.to(dtype)
-    return autograd.reconstruct(seed, mask, ndim, connectivity)
+    return autograd.reconstruct(seed, mask, ndim, int(connectivity))
 
 
 def fill_holes(x: Tensor, *, ndim: int = 2, connectivity: int = 1) -> Tensor:
@@ -39,6 +40,6 @@ def fill_holes(x: Tensor, *, ndim: int = 2, connectivity: int = 1) -> Tensor:
     In a grey image each basin rises to the level at which it would drain to the border. `connectivity` is the
     background's: its neighbours differ by one step along at most that many axes. An image with a NaN becomes all NaN.
     """
-    check_images("x", x, ndim)
+    ndim = check_images("x", x, ndim)
     _check_connectivity(connectivity, ndim)
-    return autograd.fill_holes(x, ndim, connectivity)
+    return autograd.fill_holes(x, ndim, int(connectivity))

@@ -15,7 +15,7 @@ def soft_skeleton(x: Tensor, iterations: int, *, ndim: int = 2) -> Tensor:
 
     Each iteration peels off one layer of pixels, so `iterations` should reach the radius of the thickest shape.
     """
-    check_images("x", x, ndim)
+    ndim = check_images("x", x, ndim)
     if not hasattr(type(iterations), "__index__") or iterations < 0:
         raise ValueError(f"iterations must be an integer of at least 0, not {iterations!r}")
     exact = x.to(torch.float32 if x.dtype == torch.float32 or x.itemsize < 4 else torch.float64)

@@ -54,4 +54,4 @@ def hat(rank: int, sign: int, input: Tensor, weight: Tensor, dilation: Size, gro
     smoothed = there_and_back(rank, sign, input, weight, dilation, groups, beta)
     detail = smoothed - input if sign == DILATE else input - smoothed
     # Taking a weight away and adding it back may round past the pixel.
-    return detail.clamp(min=0) if beta is None else detail
+    return detail.masked_fill(detail < 0, 0) if beta is None else detail

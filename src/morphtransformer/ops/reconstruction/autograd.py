@@ -45,7 +45,7 @@ class _Spread(Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         sources, inputs = _sources(ctx), len(ctx.saved_tensors) - 1
-        flows = grad.flatten(-ctx.ndim).to(torch.promote_types(grad.dtype, torch.float32))
+        flows = grad.reshape(sources.shape).to(torch.promote_types(grad.dtype, torch.float32))
         *batch, pixels = flows.shape
         sums = flows.new_zeros((*batch, 1 + inputs * pixels)).scatter_add(-1, sources, flows)
         grads = (sums.narrow(-1, 1 + k * pixels, pixels).to(grad.dtype).reshape(grad.shape) for k in range(inputs))

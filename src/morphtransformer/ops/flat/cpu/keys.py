@@ -23,7 +23,7 @@ _MASKS_ANY_WIDTH = "+avx512bw" in FEATURES
 
 
 class Coding(NamedTuple):
-    magnitude: int
+    magnitude: int  # a float's bits but for its sign; for bytes, the highest one that is kept as it is
     flip: int
     wrap: int
 
@@ -33,8 +33,8 @@ def coding_of(dtype: torch.dtype, sign: int) -> Coding:
     if dtype.is_floating_point:
         return Coding(~lowest, reverse, round(1 / torch.finfo(dtype).eps) - 1)
     if dtype == torch.bool:
-        return Coding(0, lowest + (sign < 0), 0)
-    return Coding(0, reverse if dtype.is_signed else reverse ^ lowest, 0)
+        return Coding(1, lowest + (sign < 0), 0)
+    return Coding(-(dtype.itemsize == 1), reverse if dtype.is_signed else reverse ^ lowest, 0)
 
 
 def key_size(pixel_size: int, winner_size: int) -> int:
@@ -103,8 +103,8 @@ def _magnitude_inverted(builder: Any, bits: Any, magnitude: Any) -> Any:
 
 def _encoded(builder: Any, bits: Any, coding: Any) -> Any:
     magnitude, flip, wrap = _constants(builder, coding, bits.type)
-    if bits.type.element.width == 8:  # never a float
-        return builder.xor(bits, flip)
+    if bits.type.element.width == 8:  # never a float, but perhaps a True that Pillow stored as 255
+        return builder.xor(builder.select(builder.icmp_unsigned("<", bits, magnitude), bits, magnitude), flip)
     return builder.sub(builder.xor(_magnitude_inverted(builder, bits, magnitude), flip), wrap)
 
 

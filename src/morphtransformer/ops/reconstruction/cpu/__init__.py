@@ -82,10 +82,18 @@ def _job(
     return spread_kernel(8 * dtype.itemsize), plan, workers, workers * queues["queue_bytes"]
 
 
+def _with_true_as_1(images: Tensor) -> Tensor:
+    """Pillow stores True as 255, and the kernel compares bytes."""
+    if images.dtype != torch.bool or images.numpy().view(np.uint8).max() <= 1:
+        return images
+    return images.view(torch.uint8) != 0
+
+
 def spread(seed: Tensor | None, mask: Tensor, output: Tensor, ndim: int, connectivity: int) -> bool:
     kernel, plan, workers, queue_bytes = _job(
         mask.shape, mask.dtype, ndim, connectivity, seed is None, torch.get_num_threads()
     )
+    seed, mask = seed if seed is None else _with_true_as_1(seed), _with_true_as_1(mask)
     queues = threads.scratch(queue_bytes)
     addresses = 0 if seed is None else seed.data_ptr(), mask.data_ptr(), threads.with_huge_pages(output).data_ptr()
     return not threads.launch(kernel, workers, plan.address, *addresses, queues.data_ptr())[SEED_ABOVE_MASK]
