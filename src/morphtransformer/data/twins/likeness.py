@@ -13,7 +13,7 @@ from ..examples import Examples
 
 SIDE = 32  # of the grey thumbnail that all three come from
 SIGNATURE_BYTES = 32
-_CHUNK_VALUES = 1 << 19
+_CHUNK_VALUES, _CHUNK_THUMBNAILS = 1 << 19, 256
 _FEATURELESS = 1e-5
 _PEAK = 127
 
@@ -81,7 +81,9 @@ def _resized(images: Tensor, side: int) -> Tensor:
 
 
 def _thumbnails(stored: Tensor) -> Tensor:
-    grey = _resized(stored.float() @ torch.full(stored.shape[3:], 1 / stored.shape[3]), SIDE)
+    _, height, width, channels = stored.shape
+    across = (_resizing(width, SIDE).T / channels).repeat_interleave(channels, 0)  # also averages the channels
+    grey = _resizing(height, SIDE) @ (stored.flatten(2).float() @ across)
     grey = grey - grey.amin((1, 2), keepdim=True).clamp(max=0)
     return grey / grey.mean((1, 2), keepdim=True).clamp(min=1e-30)
 
@@ -108,9 +110,10 @@ def likeness_of(images: Examples, side: float) -> Likeness:
     """`side` is that of the typical picture, before any resizing."""
     bands, shape = (_COARSE, _MIDDLE, _FINE), images.preprocessing.shape
     found = [scratch_array((len(images), band.side, band.side), np.int8) for band in bands]
-    step = max(1, _CHUNK_VALUES // max(math.prod(shape), SIDE**2))
-    for start in range(0, len(images), step):
-        thumbnails = _thumbnails(images.take(slice(start, start + step)))
+    step = max(1, _CHUNK_VALUES // math.prod(shape))
+    for start in range(0, len(images), _CHUNK_THUMBNAILS):
+        chunk = images.subset(slice(start, start + _CHUNK_THUMBNAILS))
+        thumbnails = torch.cat([_thumbnails(chunk.take(slice(i, i + step))) for i in range(0, len(chunk), step)])
         for patterns, band in zip(found, bands, strict=True):
-            patterns[start : start + step] = _contrast(thumbnails, band)
+            patterns[start : start + len(chunk)] = _contrast(thumbnails, band)
     return Likeness(found[0], found[1], found[2], min(1, side / SIDE))

@@ -29,14 +29,18 @@ def _centres(vectors: Vectors, among: np.ndarray) -> Tensor:
     return torch.nn.functional.normalize(sums)
 
 
-def _cells(vectors: Vectors, numbers: np.ndarray, centres: Tensor, each: int) -> Iterator[np.ndarray]:
-    """For each centre, the numbers that have it among their `each` nearest, in order."""
-    nearest = np.empty((len(numbers), each), np.int16)
+def _nearest_centres(vectors: Vectors, numbers: np.ndarray, centres: Tensor) -> np.ndarray:
+    nearest = np.empty((len(numbers), _PROBES), np.int16)
     for start in range(0, len(numbers), _BLOCK):
-        nearest[start : start + _BLOCK] = (vectors(numbers[start : start + _BLOCK]) @ centres.T).topk(each).indices
+        nearest[start : start + _BLOCK] = (vectors(numbers[start : start + _BLOCK]) @ centres.T).topk(_PROBES).indices
+    return nearest
+
+
+def _cells(numbers: np.ndarray, nearest: np.ndarray, count: int) -> Iterator[np.ndarray]:
+    """For each of `count` centres, the numbers that have it among their `nearest`, in order."""
     by_rank = []
     for cells in nearest.T:
-        ends = np.cumsum(np.bincount(cells, minlength=len(centres)))
+        ends = np.cumsum(np.bincount(cells, minlength=count))
         by_rank.append(np.split(numbers[np.argsort(cells, kind="stable")].astype(np.int32), ends[:-1]))
     return (np.sort(np.concatenate(cell)) for cell in zip(*by_rank, strict=True))
 
@@ -50,7 +54,9 @@ def neighbours(
     cells: Iterable[tuple[np.ndarray, np.ndarray]] = [(asking, among)]
     if len(among) > _EXACT:
         centres = _centres(vectors, among)
-        cells = zip(_cells(vectors, asking, centres, 1), _cells(vectors, among, centres, _PROBES), strict=True)
+        near = _nearest_centres(vectors, among, centres)
+        homes = near if asking is among else _nearest_centres(vectors, asking, centres)
+        cells = zip(_cells(asking, homes[:, :1], len(centres)), _cells(among, near, len(centres)), strict=True)
     for members, guests in cells:
         if not (len(members) and len(guests)):
             continue
