@@ -81,7 +81,7 @@ def test_the_rate_warms_up_holds_and_falls():
 def test_progress_is_counted_in_pixels_unless_the_clock_counts_it():
     pixels = np.cumsum([0] + [24 * 24] * 6 + [32 * 32] * 4)
     assert [work_at(Recipe(shrunk_until=0.6), step / 10) for step in range(11)] == pytest.approx(pixels / pixels[-1])
-    assert work_at(Recipe(shrunk_until=0.6, seconds=60), 0.3) == 0.3
+    assert work_at(Recipe(shrunk_until=0.6, epochs=None, seconds=60), 0.3) == 0.3
 
 
 @pytest.mark.parametrize(
