@@ -62,7 +62,8 @@ def _difference(high: Tensor, low: Tensor, signed: bool) -> Tensor:
     dtype, high, low = high.dtype, comparable(high), comparable(low)
     if not dtype.is_signed:
         rise = torch.maximum(high, low).sub_(low)
-        return rise if rise.dtype == dtype else rise.view(dtype)
+        del high, low  # copies, for the wide types
+        return rise.to(dtype)
     least, most = limits(dtype)
     high = low.clamp(max=0).add_(most).clamp_max_(high)  # now within the dtype's range of `low`
     return high.clamp_min_(low.clamp(min=0).add_(least) if signed else low).sub_(low)

@@ -89,7 +89,7 @@ def neutral(dtype: torch.dtype, sign: int) -> float:
 def comparable(values: Tensor) -> Tensor:
     """torch cannot compare wide unsigned integers, so they are moved down into the signed range."""
     signed = _SIGNED.get(values.dtype)
-    return values if signed is None else values.view(signed) ^ torch.iinfo(signed).min
+    return values if signed is None else values.to(signed).bitwise_xor_(torch.iinfo(signed).min)
 
 
 def from_comparable(values: Tensor, dtype: torch.dtype) -> Tensor:
