@@ -90,3 +90,12 @@ def test_derivatives_that_it_lacks_are_refused():
 def test_mistakes_are_named(iterations, ndim, message):
     with pytest.raises(ValueError, match=message):
         flat.soft_skeleton(torch.zeros(5, 5), iterations, ndim=ndim)
+
+
+@pytest.mark.parametrize("ndim", [1, 2, 3])
+def test_a_bool_mask_gives_what_its_floats_give(ndim):
+    mask = torch.rand(2, 9, 12, 14) < 0.93
+    expected = flat.soft_skeleton(mask.float(), 2, ndim=ndim).bool()
+    compiled = torch.compile(flat.soft_skeleton, fullgraph=True, backend="aot_eager")
+    for skeleton in (flat.soft_skeleton, torch.vmap(flat.soft_skeleton, in_dims=(0, None)), compiled):
+        assert torch.equal(skeleton(mask, 2, ndim=ndim), expected)
