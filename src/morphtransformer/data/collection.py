@@ -21,9 +21,13 @@ _RARER_NAMES = {
 }
 
 
+def plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
 def split_named(name: str) -> str | None:
     """The split that a name such as `Valid` or `training_set` stands for."""
-    word = re.sub(r"(dataset|set|data|split|images)$", "", re.sub(r"[\W_]", "", name).lower())
+    word = re.sub(r"(dataset|set|data|split|images)$", "", plain(name))
     return SPLIT_NAMES.get(word) or _RARER_NAMES.get(word)
 
 

@@ -108,7 +108,7 @@ def _deep_tiff(file: BinaryIO) -> Picture | None:
         return Picture(pixels, bool(is_mask))
 
 
-def _from_file(file: BinaryIO, least_size: tuple[int, int] | None) -> Picture:
+def _from_file(file: BinaryIO, least_size: tuple[int, int] | None, with_digest: bool) -> Picture:
     head = file.read(32)
     file.seek(0)
     if not head:
@@ -127,7 +127,7 @@ def _from_file(file: BinaryIO, least_size: tuple[int, int] | None) -> Picture:
         if least_size:  # a JPEG decodes faster at 1/2, 1/4 or 1/8 of its size
             image.draft(None, (2 * max(least_size),) * 2)
         picture = _from_pillow(image)
-        if image.format not in ("JPEG", "MPO"):
+        if not with_digest or image.format not in ("JPEG", "MPO"):
             return picture
         file.seek(0)
         return picture._replace(jpeg_digest=short_digest(hashlib.sha256(file.read())))
@@ -150,8 +150,11 @@ def as_array(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def decode(image: ImageLike, least_size: tuple[int, int] | None = None) -> Picture:
-    """Raises `InputError` with the reason alone: the caller knows the image's name."""
+def decode(image: ImageLike, least_size: tuple[int, int] | None = None, with_digest: bool = False) -> Picture:
+    """Raises `InputError` with the reason alone: the caller knows the image's name.
+
+    A JPEG's `digest` is that of its bytes only `with_digest`, which reads the file again.
+    """
     if isinstance(image, (np.ndarray, torch.Tensor)):
         if image.ndim not in (2, 3) or 0 in image.shape:
             raise InputError(f"an image must be [H, W] or [H, W, C], not {list(image.shape)}")
@@ -162,7 +165,7 @@ def decode(image: ImageLike, least_size: tuple[int, int] | None = None) -> Pictu
         if isinstance(image, Image.Image):
             return _from_pillow(image)
         with io.BytesIO(image) if isinstance(image, bytes) else open(image, "rb") as file:
-            return _from_file(file, least_size)
+            return _from_file(file, least_size, with_digest)
     except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError:

@@ -53,13 +53,14 @@ class UnreadableError(InputError):
         return "\n  ".join([f"cannot read {len(self.failures)} images; mend or remove them:", *map(str, self.failures)])
 
 
-def read_picture(collection: Collection, index: int, least_size: tuple[int, int] | None) -> tuple[Picture, str | None]:
+def read_picture(
+    collection: Collection, index: int, least_size: tuple[int, int] | None, with_digest: bool = False
+) -> tuple[Picture, str | None]:
     item = collection.images[index]
     if isinstance(collection.images, np.ndarray):
         return Picture(item), None
-    return (
-        (decode(item.image, least_size), item.label) if isinstance(item, Labelled) else (decode(item, least_size), None)
-    )
+    image, label = item if isinstance(item, Labelled) else (item, None)
+    return decode(image, least_size, with_digest), label
 
 
 @dataclass
@@ -79,7 +80,7 @@ class _Chunks(Dataset[Chunk]):
         labels, digests, failures, kinds = [], [], [], set()
         for index in wanted:
             try:
-                picture, label = read_picture(self.collection, index, self.preprocessing.shape[:2])
+                picture, label = read_picture(self.collection, index, self.preprocessing.shape[:2], self.with_digests)
                 kinds.add((picture.pixels.shape[2] - picture.alpha, picture.pixels.dtype))
                 pixels[len(indices)] = self.preprocessing.conform(picture)
             except InputError as error:

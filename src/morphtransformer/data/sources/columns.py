@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ...errors import InputError, listed
 from ...progress import say
 from ...settings import NO_GROUPS
-from ..collection import Collection, Source, split_named
+from ..collection import Collection, Source, plain, split_named
 from ..decode import as_array
 
 Columns = Mapping[str, Sequence[str]]
@@ -31,10 +31,6 @@ class Wanted(NamedTuple):
     groups: Any = None
     optional: bool = False  # a run's column need not be in other data
     usual_splits: bool = False  # only those that the release of format 1 read, so that its runs find their data
-
-
-def plain(header: str) -> str:
-    return re.sub(r"[\W_]", "", header).lower()
 
 
 def as_text(value: Any) -> str:

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import InputError
-from ..collection import Collection, Source
+from ..collection import Collection, Source, plain
 from ..labels import class_name
-from .columns import Wanted, plain, read_columns
+from .columns import Wanted, read_columns
 
 _PATH_HEADERS = ("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img", "imagename")
 _LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")

@@ -51,7 +51,8 @@ def remember(decoded: Decoded, crowding: np.ndarray, trained: np.ndarray, earlie
     memory["digest"], memory["trained"], memory["signature"] = decoded.images.digests, trained, decoded.signatures
     memory["reach"] = np.maximum(_LEAST_REACH, np.arccos(1 - _COPY * crowding.clip(0)) / math.pi * _BITS)
     memory["name"] = _hashes(decoded.given_groups)
-    is_repeated = np.isin(earlier["digest"], memory["digest"]) & np.isin(earlier["name"], [0, *memory["name"]])
+    has_known_name = (earlier["name"] == 0) | np.isin(earlier["name"], memory["name"])
+    is_repeated = has_known_name & np.isin(earlier["digest"], memory["digest"])
     return np.concatenate([memory, earlier[earlier["trained"] & ~is_repeated]])
 
 

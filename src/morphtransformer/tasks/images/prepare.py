@@ -89,11 +89,11 @@ def _describe(images: Examples, grouping: Grouping, given: list[str]) -> None:
 
 
 def _own_split(
-    images: Examples, decoded: Decoded, grouping: Grouping, seen: Recognised, settings: Settings
+    images: Examples, decoded: Decoded, grouping: Grouping, seen: Recognised, fraction: float, seed: int
 ) -> np.ndarray:
-    fraction, barred = settings.holdout or DEFAULT_HOLDOUT, seen.trained | seen.related
-    units, favoured = replace(images, groups=grouping.units), seen.held_out | seen.related_to_held_out
-    is_held = group_holdout(units, decoded.given_groups, fraction, settings.seed or 0, barred, favoured)
+    barred, favoured = seen.trained | seen.related, seen.held_out | seen.related_to_held_out
+    units = replace(images, groups=grouping.units)
+    is_held = group_holdout(units, decoded.given_groups, fraction, seed, barred, favoured)
     if (untested := np.setdiff1d(images.targets, images.targets[is_held])).size:
         why = "has no group to spare" + (" that the earlier run did not learn" if barred.any() else "")
         say(f"Trained on but untested: {listed([images.classes[number] for number in untested])}. Each {why}.")
@@ -106,6 +106,7 @@ def training_data(data: Any, settings: Settings, expected: dict[str, Any]) -> tu
     """Also gives the run's memory. `expected` has the preprocessing of the weights that training starts from."""
     source = open_source(data, Wanted(settings.groups))
     names, part = parts_to_use(source, settings.holdout)
+    fraction = (settings.holdout or DEFAULT_HOLDOUT) if part == "train" else None
     is_stated = part not in (None, "train")
     decoded = _decode(source, names, len(names) - is_stated, settings, expected)
     grouping = decoded.grouping(settings.groups)
@@ -117,11 +118,11 @@ def training_data(data: Any, settings: Settings, expected: dict[str, Any]) -> tu
         say(f"{settings.init} has no {SPLIT}, so some held-out images may be ones that it was trained on.")
     seen = recognise(earlier, decoded)
     is_held = (images.places[:, 0] == 1) & is_stated
-    if part == "train":
-        is_held = _own_split(images, decoded, grouping, seen, settings)
+    if fraction:
+        is_held = _own_split(images, decoded, grouping, seen, fraction, settings.seed or 0)
     twins = grouping.twins_of(~is_held | seen.trained) | seen.related
     # The user's groups are never divided, so a twin can end up on the other side. A stated split stays as it is.
-    is_left_out = is_held & (twins if part == "train" and any(decoded.given_groups) else seen.trained)
+    is_left_out = is_held & (twins if fraction and any(decoded.given_groups) else seen.trained)
     if is_left_out.any():
         say(
             f"{is_left_out.sum():,} images are not held out or trained on, as they or their twins are learnt elsewhere."
@@ -134,7 +135,7 @@ def training_data(data: Any, settings: Settings, expected: dict[str, Any]) -> tu
         images.subset(is_scored),
         part,
         twins[is_scored],
-        fraction=(settings.holdout or DEFAULT_HOLDOUT) if part == "train" else None,
+        fraction=fraction,
         flips=source.flips,
         parts=tuple(sorted(source.parts)),
         left_out_count=int(is_left_out.sum()),
