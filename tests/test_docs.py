@@ -30,12 +30,12 @@ def blocks(page, language):
     ],
 )
 def test_examples(example, figure, least, most):
-    assert least <= runpy.run_path(ROOT / f"examples/{example}.py")[figure] <= most
+    assert least <= runpy.run_path(str(ROOT / f"examples/{example}.py"))[figure] <= most
 
 
 def test_the_example_that_draws(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    pictures = runpy.run_path(ROOT / "examples/draw_flat_operations.py")["pictures"]
+    pictures = runpy.run_path(str(ROOT / "examples/draw_flat_operations.py"))["pictures"]
     assert len({np.asarray(each, float).tobytes() for each in pictures.values()}) == 12
     assert (tmp_path / "flat.png").read_bytes().startswith(b"\x89PNG")
 
