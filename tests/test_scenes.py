@@ -83,7 +83,7 @@ def test_mistakes_are_named(trained, tmp_path):
     with pytest.raises(InputError, match="has 11 bands, but the model was trained on 12"):
         trained[0].predict(CUBE[:12, :, 1:])
     np.save(tmp_path / "map.npy", LABELS)
-    with pytest.raises(InputError, match="is the label map"):
+    with pytest.raises(InputError, match="would overwrite"):
         trained[0].write_predictions([trained[1]], tmp_path / "map.npy")
     assert trained[0].evaluate(CUBE, LABELS)["count"] == trained[0].metrics["count"]
     with pytest.raises(InputError, match="--labels"):

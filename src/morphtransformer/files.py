@@ -10,20 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from .errors import InputError
-
 PARTIAL_SUFFIX = ".partial"
 _FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 _PLAIN_NUMBER = re.compile(r"[+-]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _SEPARATOR = re.compile(r"[;\t\r]")
-
-
-def output_file(path: Path, *suffixes: str) -> Path:
-    """Checked before the work, and by its type, so that a slip cannot overwrite an input of another."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise InputError(f"--out must be a {' or '.join(suffixes)} file, not {path}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    return path
 
 
 @contextmanager

@@ -75,6 +75,10 @@ def test_predict_finishes_the_readable_files_and_writes_no_formula(command, fold
     assert status == 1 and "cut.png" in error and "gone.jpg" in error
     assert command("predict", "run0", "data/val", "--out", "all.csv")[0] == 0
     assert len((folder / "all.csv").read_text().splitlines()) == 8
+    assert command("predict", "run0", "cut.png", "gone.jpg", "--out", "all.csv")[0] == 1
+    assert len((folder / "all.csv").read_text().splitlines()) == 8
+    assert command("predict", "run1", "cut.png", "@a.png", "--out", "all.csv")[0] == 1
+    assert len((folder / "all.csv").read_text().splitlines()) == 2
 
 
 def test_forked_workers_predict_in_order(folder, monkeypatch):
@@ -102,9 +106,11 @@ def test_paths_pictures_and_arrays_predict_alike(folder):
         ("train data", "--out"),
         ("evaluate data data", "is not a run"),
         ("predict run0 data --out run0/history.csv", "would overwrite"),
-        ("predict run0 data --out run1/split.csv", "not one of predictions"),
+        ("predict run0 data --out run1/split.csv", "would overwrite"),
         ("predict run0 data --out photo.png", ".csv"),
         ("explain run0 data/val/-5/10.png --out data/val/-5/10.png", "would overwrite"),
+        ("explain run0 data/val/-5/10.png --out data/val/-5/11.png", "would overwrite"),
+        ("compare run0 --out run1/report.html", "would overwrite"),
         ("reproduce --out new --models Morph33", "Morph32"),
     ],
 )

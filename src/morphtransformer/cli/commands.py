@@ -11,7 +11,7 @@ import typer
 from typer import Argument, Option
 
 from ..errors import InputError
-from ..files import output_file
+from ..outputs import result_file
 from ..settings import Settings, flag, spell_out_options
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that train made.")]
@@ -53,11 +53,6 @@ def _changes(assignments: list[str]) -> dict[str, Any]:
         values = [parsed(part) for part in text.strip("[]()").split(",")]
         changes[name.replace("-", "_")] = values if len(values) > 1 else values[0]
     return changes
-
-
-def _refuse_overwriting(out: Path, *inputs: Path) -> None:
-    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs):
-        raise InputError(f"--out {out} would overwrite an input or a file of the run; choose another name")
 
 
 def train(
@@ -112,33 +107,30 @@ def predict(
     from .. import api, devices
 
     with devices.threads(threads):
-        classifier = api.load(run, device)
-        if out:
-            _refuse_overwriting(out, *paths, *classifier.folder.files())
-        classifier.write_predictions(paths, out)
+        api.load(run, device).write_predictions(paths, out)
 
 
 def explain(
     run: Run, image: Annotated[Path, Argument(metavar="IMAGE")], out: Annotated[Path, Option(help="The .png to write.")]
 ) -> None:
     """Draw what drove one image's class, and what the dilations and erosions make of it."""
-    _refuse_overwriting(output_file(out, ".png"), image)
-    from .. import api
-    from ..report.explanation import draw_explanation
+    with result_file(out, "explain", ".png", inputs=[image]) as draft:
+        from .. import api
+        from ..report.explanation import draw_explanation
 
-    explanation = api.load(run).explain(image)
-    draw_explanation(explanation, out)
+        explanation = api.load(run).explain(image)
+        draw_explanation(explanation, draft)
     print(f"{explanation.label} ({explanation.confidence:.1%}); wrote {out}")
 
 
 def export(run: Run, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
     """Write the model as ONNX, from stored pixels to probabilities."""
-    output_file(out, ".onnx")
-    from .. import api
-    from ..inference.export import export_onnx
+    with result_file(out, "export", ".onnx") as draft:
+        from .. import api
+        from ..inference.export import export_onnx
 
-    classifier = api.load(run)
-    difference = export_onnx(classifier.predictor, classifier.classes, classifier.input_notes(), out)
+        classifier = api.load(run)
+        difference = export_onnx(classifier.predictor, classifier.classes, classifier.input_notes(), draft)
     print(f"Wrote {out}; ONNX Runtime agrees to within {difference:.1e}.")
 
 
@@ -152,8 +144,8 @@ def compare(
 
     groups = compare.grouped(runs, api.data_identity)
     if out:
-        _refuse_overwriting(output_file(out, ".html"), *(run / "report.html" for run in runs))
-        compare.write_comparison(groups, out)
+        with result_file(out, "compare", ".html") as draft:
+            compare.write_comparison(groups, draft)
     print(compare.table(groups))
 
 

@@ -54,6 +54,7 @@ def _graph(predictor: Predictor, metadata: dict[str, str]) -> bytes:
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold the paths of this machine
+    program.model.producer_name = "morphtransformer"
     program.model.metadata_props.update(metadata)
     return program.model_proto.SerializeToString()
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..files import write_csv
+from ..outputs import result_file
 from ..report.pages import write_page
 from ..report.pictures import COLOURS, Line, line_chart
 
+FILES = _PAGE, _TABLE = "report.html", "results.csv"
 _EPOCHS = (*range(1, 16), 20, 30, 40, 50, 75, 100, 125, 150)  # the rows of figure 5
 
 
@@ -66,6 +68,21 @@ class Result:
         return statistics.median(row["seconds"] for row in self.history)
 
     @property
+    def row(self) -> dict[str, object]:
+        return {
+            "model": self.name,
+            "seed": self.seed,
+            "shortened": self.shortened,
+            "epochs": len(self.history),
+            "train_images": self.train_images,
+            "test_images": self.test_images,
+            "accuracy": self.accuracy,
+            "seconds_per_epoch": self.seconds,
+            "peak_memory_mb": self.peak_memory_mb,
+            "device": self.device,
+        }
+
+    @property
     def extent(self) -> str:
         extent = f"{len(self.history)} x {self.train_images:,} training images, {self.test_images:,} test images"
         return f"shortened: {extent}" if self.shortened else extent
@@ -114,28 +131,13 @@ def write_figures(out: Path, data: str, results: list[Result]) -> str:
         for epoch in _EPOCHS
         if epoch <= max(longest, 50)
     ]
-    write_page(
-        out / "report.html", "paper.html", title=f"The paper's experiments on {data}", results=results, names=names,
-        colours=colours, published=PUBLISHED, by_epoch=by_epoch, **_charts(results, colours, compared),
-    )  # fmt: skip
-    write_csv(
-        out / "results.csv",
-        "model seed shortened epochs train_images test_images accuracy seconds_per_epoch peak_memory_mb device".split(),  # noqa: SIM905
-        [
-            (
-                r.name,
-                r.seed,
-                r.shortened,
-                len(r.history),
-                r.train_images,
-                r.test_images,
-                r.accuracy,
-                r.seconds,
-                r.peak_memory_mb,
-                r.device,
-            )
-            for r in results
-        ],
-    )
+    with result_file(out / _PAGE, "reproduce", ".html") as draft:
+        write_page(
+            draft, "paper.html", title=f"The paper's experiments on {data}", results=results, names=names,
+            colours=colours, published=PUBLISHED, by_epoch=by_epoch, **_charts(results, colours, compared),
+        )  # fmt: skip
+    with result_file(out / _TABLE, "reproduce", ".csv") as draft:
+        rows = [result.row for result in results]
+        write_csv(draft, list(rows[0]), (row.values() for row in rows))
     lines = [f"{r.name:<10} seed {r.seed}  {r.accuracy:7.2%}  ({r.extent})" for r in results]
-    return "\n".join([*lines, f"The figures are in {out / 'report.html'}"])
+    return "\n".join([*lines, f"The figures are in {out / _PAGE}"])

@@ -22,11 +22,12 @@ from ..devices import choose_device, peak_memory_mb, reset_peak_memory
 from ..errors import InputError, listed
 from ..files import write_json
 from ..models import create_model
+from ..outputs import check_replaceable
 from ..progress import say
 from ..run.folder import CONFIG, Run, reading
 from ..settings import parse_time
 from ..training.recipes import PAPER
-from .figures import PUBLISHED, Result, write_figures
+from .figures import FILES, PUBLISHED, Result, write_figures
 
 _PLAN, _RESULT = "plan.json", "result.json"
 _START_SECONDS = 8.0  # of a run's process, which imports torch and reads the data
@@ -139,6 +140,8 @@ def reproduce(
         raise InputError("--epochs and --seeds must be at least 1")
     choose_device(device)
     _agree_on(plan, out)
+    for name in FILES:
+        check_replaceable(out / name, "reproduce")
     folders = {
         out / f"{name.replace('/', '')}-seed{seed}": (name, seed)
         for seed in range(seeds or (1 if time else 3))

@@ -36,4 +36,4 @@ def draw_explanation(explanation: Explanation, path: Path) -> None:
     heated.set_axis_off()
     with atomic_file(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the command prints the class name as well
-        figure.savefig(file, format="png", dpi=90)
+        figure.savefig(file, format="png", dpi=90, metadata={"Software": "morphtransformer"})

@@ -90,10 +90,6 @@ class Run:
     def has(self, name: str) -> bool:
         return (self.path / name).exists()
 
-    def files(self) -> list[Path]:
-        """Its own, and not what a user has put beside them."""
-        return [self.path / name for name in (CONFIG, WEIGHTS, CHECKPOINT, HISTORY, METRICS, SPLIT, REPORT, *ARRAYS)]
-
     @contextmanager
     def _locked(self) -> Iterator[None]:
         try:

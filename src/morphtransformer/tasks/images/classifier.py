@@ -13,9 +13,10 @@ from ...data.preprocessing import RESIZE_RULE
 from ...data.reading import Chunk, Unreadable, UnreadableError, read_chunks
 from ...data.sources import unlabelled_images
 from ...errors import InputError
-from ...files import output_file, write_csv, write_rows
+from ...files import write_csv, write_rows
 from ...inference.explain import Explanation, explain
 from ...inference.metrics import apart_from, counted, is_uneven, score
+from ...outputs import result_file
 from ...progress import progress_bar, say
 from ..classifier import Classifier
 
@@ -27,11 +28,6 @@ class Predictions(NamedTuple):
     names: list[str]
     probabilities: np.ndarray
     failures: list[Unreadable]
-
-
-def _first_line(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.readline(200).strip()
 
 
 def _interval(metrics: dict[str, Any]) -> str:
@@ -74,8 +70,6 @@ class ImageClassifier(Classifier):
 
     def write_predictions(self, paths: Sequence[Path], out: Path | None) -> None:
         """To `out`, or else to standard output. Raises for the unreadable images once the others are written."""
-        if out and output_file(out, ".csv").exists() and _first_line(out) not in (b"", ",".join(_COLUMNS).encode()):
-            raise InputError(f"--out {out} would overwrite a table that is not one of predictions; choose another name")
         images = unlabelled_images(paths, self.config.preprocessing.channels)
         failures: list[Unreadable] = []
 
@@ -87,9 +81,12 @@ class ImageClassifier(Classifier):
                     bar.advance(task, len(names) + len(unreadable))
                     for name, row in zip(names, probabilities, strict=True):
                         yield name, self.classes[row.argmax()], round(float(row.max()), 6)
+            if len(failures) == len(images):  # no result, so an earlier table stays
+                raise UnreadableError(failures)
 
         if out:
-            write_csv(out, _COLUMNS, rows())
+            with result_file(out, "predict", ".csv") as draft:
+                write_csv(draft, _COLUMNS, rows())
         else:
             write_rows(sys.stdout, _COLUMNS, rows())
         if failures:

@@ -1,6 +1,5 @@
 """A trained model of a scene."""
 
-import contextlib
 import itertools
 import json
 from collections.abc import Iterator, Sequence
@@ -12,8 +11,8 @@ import numpy as np
 import torch
 
 from ...errors import InputError
-from ...files import output_file
 from ...inference.metrics import apart_from, counted, score
+from ...outputs import result_file
 from ...progress import progress_bar, say
 from ...run.config import Scene
 from ...run.folder import LABELS, SEEN, TEST_MASK, TRAIN_MASK, reading
@@ -59,16 +58,12 @@ class SceneClassifier(Classifier):
         return labels is not None and array_digest(labels) == self._scene.label_map
 
     def write_predictions(self, paths: Sequence[Path], out: Path | None) -> None:
-        """Writes the class map as `.png` or `.npy`, but never over the label map that the run learnt from."""
+        """Writes the class map as `.png` or `.npy`."""
         if out is None or len(paths) > 1:
             raise InputError("a run of a scene maps one cube at a time; give one, and --out MAP.png or --out MAP.npy")
-        path, existing = output_file(out, ".png", ".npy"), None
-        with contextlib.suppress(InputError):  # it is new, or no label map
-            existing = read_label_map(path)
-        if self._is_own_map(existing):
-            raise InputError(f"{path} is the label map that the run was trained on; choose another name")
-        write_class_map(self.predict(paths[0]), path)
-        print(f"Wrote {path}")
+        with result_file(out, "predict", ".png", ".npy", inputs=paths) as draft:
+            write_class_map(self.predict(paths[0]), draft)
+        print(f"Wrote {out}")
 
     def _tiles(self, cube: np.ndarray) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
         """Each tile's place and probabilities, which are 0 where the cube has no data."""

@@ -95,7 +95,7 @@ def write_class_map(classes: np.ndarray, path: Path) -> None:
         if image.mode == "L":  # steps of the golden ratio keep neighbouring labels' hues apart
             colours = (
                 colorsys.hsv_to_rgb(n * 0.618034 % 1, 0.9 - 0.45 * (n // 8 % 2), 1 - 0.15 * (n % 3))
-                for n in range(1, 256)
+                for n in range(1, min(int(classes.max()) + 1, 256))
             )
             image.putpalette([0, 0, 0, *(round(255 * part) for colour in colours for part in colour)])
-        image.save(file, "PNG")
+        image.save(file, "PNG", bits=8)
