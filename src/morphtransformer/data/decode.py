@@ -28,6 +28,10 @@ class Picture(NamedTuple):
     jpeg_digest: int | None = None  # of its bytes, since a JPEG's pixels depend on the scale that it is decoded at
 
     @property
+    def colours(self) -> np.ndarray:
+        return self.pixels[..., :-1] if self.alpha else self.pixels
+
+    @property
     def digest(self) -> int:
         """The picture's identity. It is taken before any resizing, which rounds differently on each kind of CPU."""
         if self.jpeg_digest is not None:

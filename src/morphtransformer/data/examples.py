@@ -59,6 +59,14 @@ class Examples:
         """Each one's place among all the rows of the stores."""
         return np.cumsum([0, *(len(stored.pixels) for stored in self.stores)])[self.places[:, 0]] + self.places[:, 1]
 
+    @property
+    def levels(self) -> np.ndarray:
+        return np.concatenate([stored.levels for stored in self.stores])[self.numbers]
+
+    def check_scale(self) -> None:
+        """Against that of the images that the preprocessing was measured on."""
+        self.preprocessing.training_scale.check(self.levels, self.name)
+
     def name(self, index: int) -> str:
         store, row = self.places[index]
         return self.stores[store].name(int(row))

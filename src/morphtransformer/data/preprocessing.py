@@ -13,9 +13,9 @@ from ..checks import Checked
 from ..errors import InputError
 from ..settings import MAX_IMAGE_SIZE
 from .decode import Picture
+from .scale import EIGHT_BITS, LEVELS, Scale, levels_of, type_code
 
 RESIZE_RULE = "stretch the whole upright image to height x width, bilinear with antialiasing; never crop"
-_FAR_ABOVE_UNIT = 8
 _FLOAT32_RANGE = 3.4e38
 _LUMA = (0.299, 0.587, 0.114)
 
@@ -56,6 +56,7 @@ class Preprocessing(Checked):
     dtype: Literal["uint8", "float32"]  # the second for deeper data
     mean: tuple[Annotated[float, Ge(-_FLOAT32_RANGE), Le(_FLOAT32_RANGE)], ...] = ()
     std: tuple[Annotated[float, Ge(1 / _FLOAT32_RANGE), Le(_FLOAT32_RANGE)], ...] = ()
+    scale: Scale | None = None  # of the training data, as it was given
 
     def __post_init__(self) -> None:
         if self.height * self.width > MAX_IMAGE_SIZE**2:
@@ -76,22 +77,19 @@ class Preprocessing(Checked):
             pixels = _flattened(pixels)
         return self.conform_batch(pixels[None])[0]
 
-    def _check_scale(self, pixels: np.ndarray) -> None:
-        """Pixels on another scale than the training images' would give confident nonsense."""
-        if self.dtype == "uint8":
-            if pixels.dtype.kind in "iu" and pixels.dtype.itemsize == 4 and 0 < pixels.max() <= 255:
-                raise InputError(f"has 8-bit values in {pixels.dtype}, which would be read as black; give uint8")
-        elif self.mean:
-            # Values from 0 to 1 cannot vary more than a coin with their mean does.
-            was_unit = all(std**2 <= mean * (1 - mean) + 1e-3 for mean, std in zip(self.mean, self.std, strict=True))
-            is_off = (
-                pixels.dtype.kind == "f" and pixels.mean() > _FAR_ABOVE_UNIT if was_unit else pixels.dtype.kind == "u"
-            )
-            if is_off:
-                raise InputError(
-                    f"is {pixels.dtype} on another scale than the training images, which had a mean of"
-                    f" {np.mean(self.mean):.3g} and a deviation of {np.mean(self.std):.3g}; give floats on that scale"
-                )
+    def levels(self, given: np.ndarray) -> np.ndarray:
+        """Of a batch as it was given. 8-bit images need none to suit an 8-bit model, and count as blank."""
+        code = type_code(given.dtype)
+        if self.dtype != "uint8":
+            return levels_of(self.conform_batch(given), code)
+        if code == EIGHT_BITS:
+            return np.zeros(len(given), LEVELS)
+        rows, columns = (slice(None, None, 1 + side // 128) for side in given.shape[1:3])
+        return levels_of(_unit_scale(given[:, rows, columns]), code)  # before rounding makes faint ones black
+
+    @property
+    def training_scale(self) -> Scale:
+        return self.scale or Scale.estimated(self.mean, self.std, ("u1",) if self.dtype == "uint8" else ())
 
     def conform_values(self, pixels: np.ndarray) -> np.ndarray:
         """All of `conform_batch` that can fail."""
@@ -100,7 +98,6 @@ class Preprocessing(Checked):
             raise InputError(f"has {channels} channels, but the model's images have {self.channels}")
         if pixels.dtype == np.bool_:
             pixels = pixels.astype(np.uint8) * np.uint8(255)
-        self._check_scale(pixels)
         if channels > self.channels:
             pixels = _unit_scale(pixels) @ np.array(_LUMA, np.float32)[:, None]
         elif pixels.dtype != np.uint8 or self.dtype != "uint8":

@@ -2,6 +2,7 @@
 
 import math
 import multiprocessing
+import os
 import sys
 import warnings
 from collections import deque
@@ -16,16 +17,19 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..errors import InputError
 from .collection import Collection, Labelled
-from .decode import Picture, decode
+from .decode import ImageLike, Picture, decode
 from .preprocessing import Preprocessing, is_deep
+from .scale import LEVELS, levels_of, off_scale, type_code
 
 _CHUNK_VALUES = 2 << 20
 _WORTH_FORKING = 500  # images
+_LISTED = 10  # files in an error
 
 
 class Unreadable(NamedTuple):
     name: str
     reason: str
+    is_off_scale: bool = False
 
     def __str__(self) -> str:
         return f"{self.name}: {self.reason}"
@@ -36,21 +40,27 @@ class Chunk(NamedTuple):
     pixels: np.ndarray
     labels: list[str]  # of Labelled images
     digests: list[int]  # if they were asked for
+    levels: np.ndarray
     failures: list[Unreadable]
     lossless: Preprocessing  # what would have kept these images' colour and depth
 
 
 class UnreadableError(InputError):
-    """Names every file, so that all of them can be mended in one go."""
+    """Names the first few files. `failures` has them all."""
 
     def __init__(self, failures: list[Unreadable]) -> None:
         super().__init__(failures)
         self.failures = failures
 
     def __str__(self) -> str:
-        if len(self.failures) == 1:
-            return f"cannot read {self.failures[0]}; mend or remove it"
-        return "\n  ".join([f"cannot read {len(self.failures)} images; mend or remove them:", *map(str, self.failures)])
+        first, count = self.failures[0], len(self.failures)
+        if all(failure.is_off_scale for failure in self.failures):
+            return str(off_scale(first.name, count, first.reason))
+        if count == 1:
+            return f"cannot read {first}; mend or remove it"
+        rest = [f"and {count - _LISTED:,} more"] * (count > _LISTED)
+        heading = f"cannot read {count:,} images; mend or remove them:"
+        return "\n  ".join([heading, *map(str, self.failures[:_LISTED]), *rest])
 
 
 def read_picture(
@@ -77,24 +87,31 @@ class _Chunks(Dataset[Chunk]):
         wanted = range(number * self.size, min((number + 1) * self.size, len(self.collection)))
         pixels = np.empty((len(wanted), *self.preprocessing.shape), self.preprocessing.dtype)
         indices: list[int] = []
-        labels, digests, failures, kinds = [], [], [], set()
+        labels, digests, failures, types, met = [], [], [], [], set()
+        levels, is_8_bits = np.zeros(len(wanted), LEVELS), self.preprocessing.dtype == "uint8"
         for index in wanted:
             try:
                 picture, label = read_picture(self.collection, index, self.preprocessing.shape[:2], self.with_digests)
-                kinds.add((picture.pixels.shape[2] - picture.alpha, picture.pixels.dtype))
+                kind = picture.pixels.shape[2] - picture.alpha, picture.pixels.dtype
+                met.add(kind)
                 pixels[len(indices)] = self.preprocessing.conform(picture)
             except InputError as error:
                 failures.append(Unreadable(self.collection.name(index), str(error)))
                 continue
+            if is_8_bits and is_deep(kind[1]):
+                levels[len(indices)] = self.preprocessing.levels(picture.colours[None])[0]
             indices.append(index)
+            types.append(kind[1])
             if self.with_digests:
                 digests.append(picture.digest)
             if label is not None:
                 labels.append(label)
         lossless = self.preprocessing
-        for channels, dtype in kinds:
+        for channels, dtype in met:
             lossless = lossless.widened(channels, is_deep(dtype))
-        return Chunk(indices, pixels[: len(indices)], labels, digests, failures, lossless)
+        pixels = pixels[: len(indices)]
+        levels = levels[: len(indices)] if is_8_bits else levels_of(pixels, list(map(type_code, types)))
+        return Chunk(indices, pixels, labels, digests, levels, failures, lossless)
 
 
 def _in_threads(chunks: _Chunks, workers: int) -> Iterator[Chunk]:
@@ -135,3 +152,45 @@ def read_chunks(
                 generator=torch.Generator(),
             )
         )
+
+
+def read_on_scale(
+    collection: Collection, preprocessing: Preprocessing, then: Callable[[Chunk], Any] = lambda chunk: chunk
+) -> Iterator[Any]:
+    """`read_chunks` for a trained model. An image that is plainly on another scale becomes a failure.
+
+    If they are so as a whole, it raises, and it yields nothing for as long as that seems likely.
+    """
+    scale = preprocessing.training_scale
+
+    def screened(chunk: Chunk) -> tuple[list[int], np.ndarray, Any]:
+        indices, levels = chunk.indices, chunk.levels
+        if not levels["level"].any():
+            return [], levels[:0], then(chunk)
+        if (is_off := scale.plainly_off(levels)).any():
+            off = [
+                Unreadable(collection.name(indices[i]), scale.reason(levels[[i]]), True) for i in is_off.nonzero()[0]
+            ]
+            kept = np.array(indices)[~is_off].tolist()
+            chunk = chunk._replace(indices=kept, pixels=chunk.pixels[~is_off], failures=chunk.failures + off)
+        return indices, levels, then(chunk)
+
+    measured, levels, held, is_cleared = [], [np.zeros(0, LEVELS)], [], False
+
+    for indices, found, result in read_chunks(collection, preprocessing, screened):
+        measured += indices
+        levels.append(found)
+        held.append(result)
+        if is_cleared := is_cleared or not scale.refusal(found, str):
+            yield from held
+            held.clear()
+    if error := scale.refusal(np.concatenate(levels), lambda row: collection.name(measured[row])):
+        raise error
+    yield from held
+
+
+def read_one(image: ImageLike, preprocessing: Preprocessing) -> np.ndarray:
+    (chunk,) = read_on_scale(Collection([str(image) if isinstance(image, os.PathLike) else image]), preprocessing)
+    if chunk.failures:
+        raise UnreadableError(chunk.failures)
+    return chunk.pixels[0]

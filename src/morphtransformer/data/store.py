@@ -18,8 +18,9 @@ from .collection import Collection
 from .decode import Picture
 from .preprocessing import Preprocessing, is_deep
 from .reading import Unreadable, UnreadableError, read_chunks
+from .scale import LEVELS
 
-_DECODER_VERSION = 2  # raise it whenever the same file would decode to other pixels, or another digest
+_DECODER_VERSION = 3  # raise it whenever the same file would decode to other pixels, or another digest
 
 
 class Stored(NamedTuple):
@@ -27,6 +28,7 @@ class Stored(NamedTuple):
     digests: np.ndarray  # a uint64 for each image, equal for identical images
     labels: list[str]
     name: Callable[[int], str]
+    levels: np.ndarray = np.zeros(0, LEVELS)
 
 
 class TooNarrowError(Exception):
@@ -36,22 +38,25 @@ class TooNarrowError(Exception):
         self.wider = wider
 
 
-def _array_digests(collection: Collection, preprocessing: Preprocessing) -> np.ndarray:
+def _stored_array(collection: Collection, preprocessing: Preprocessing) -> Stored:
     """Also checks that every image can be conformed."""
-    pixels = collection.images
-    step = max(1, IN_MEMORY_BYTES // 4 // pixels[0].size)
+    pixels, levels = collection.images, []
+    step = max(1, IN_MEMORY_BYTES // 4 // max(pixels[0].size, math.prod(preprocessing.shape)))
     try:
         for start in range(0, len(pixels), step):
-            preprocessing.conform_values(pixels[start : start + step])
+            if preprocessing.dtype == "uint8":  # the levels of others are taken from conformed pixels
+                preprocessing.conform_values(pixels[start : start + step])
+            levels.append(preprocessing.levels(pixels[start : start + step]))
     except InputError as error:
         raise InputError(f"{collection.origin} {error}") from None
-    return np.fromiter((Picture(image).digest for image in pixels), "<u8", len(pixels))
+    digests = np.fromiter((Picture(image).digest for image in pixels), "<u8", len(pixels))
+    return Stored(pixels, digests, collection.labels, collection.name, np.concatenate(levels))
 
 
 def _decode_into(file: IO[bytes], collection: Collection, preprocessing: Preprocessing, lossless: bool) -> list[str]:
-    """Writes the pixels, then the digests. Returns the labels that came with the images."""
+    """Writes the pixels, the digests, then the levels. Returns the labels that came with the images."""
     failures: list[Unreadable] = []
-    digests, labels = [], []
+    digests, levels, labels = [], [], []
     with progress_bar() as bar:
         task = bar.add_task(f"Reading {len(collection):,} images", total=len(collection))
         for chunk in read_chunks(collection, preprocessing, with_digests=True):
@@ -60,11 +65,13 @@ def _decode_into(file: IO[bytes], collection: Collection, preprocessing: Preproc
             failures += chunk.failures
             labels += chunk.labels
             digests.append(np.array(chunk.digests, "<u8"))
+            levels.append(chunk.levels)
             file.write(chunk.pixels.data)
             bar.advance(task, len(chunk.indices) + len(chunk.failures))
     if failures:
         raise UnreadableError(failures)
     file.write(np.concatenate(digests).data)
+    file.write(np.concatenate(levels).tobytes())
     file.flush()
     return labels
 
@@ -88,13 +95,14 @@ def store(collection: Collection, preprocessing: Preprocessing, lossless: bool =
         wider = preprocessing.widened(collection.images.shape[3], is_deep(collection.images.dtype))
         if lossless and wider != preprocessing:
             raise TooNarrowError(wider)
-        return Stored(collection.images, _array_digests(collection, preprocessing), collection.labels, collection.name)
+        return _stored_array(collection, preprocessing)
     shape = len(collection), *preprocessing.shape
     size = math.prod(shape) * np.dtype(preprocessing.dtype).itemsize
 
     def mapped(file: IO[bytes], labels: list[str]) -> Stored:
         digests = np.array(np.memmap(file, "<u8", "r", offset=size, shape=len(collection)))
-        return Stored(np.memmap(file, preprocessing.dtype, "r", shape=shape), digests, labels, collection.name)
+        levels = np.array(np.memmap(file, LEVELS, "r", offset=size + digests.nbytes, shape=len(collection)))
+        return Stored(np.memmap(file, preprocessing.dtype, "r", shape=shape), digests, labels, collection.name, levels)
 
     are_files = isinstance(collection.images, list) and all(isinstance(image, str) for image in collection.images)
     if size <= IN_MEMORY_BYTES or not are_files or not os.path.isabs(collection.origin):
@@ -107,7 +115,7 @@ def store(collection: Collection, preprocessing: Preprocessing, lossless: bool =
     checked, unchecked = folder / f"{stem}.lossless", folder / f"{stem}.pixels"
     with FileLock(folder.with_suffix(".lock")):
         path = checked if lossless or checked.exists() else unchecked
-        if not path.exists() or path.stat().st_size != size + 8 * len(collection):
+        if not path.exists() or path.stat().st_size != size + (8 + LEVELS.itemsize) * len(collection):
             for outdated in folder.iterdir():
                 outdated.unlink()
             with atomic_file(path) as file:

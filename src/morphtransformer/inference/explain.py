@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..data.decode import ImageLike, decode
-from ..errors import InputError
+from ..data.decode import ImageLike
+from ..data.reading import read_one
 from ..nn import Dilation2d, Erosion2d
 from .predictor import Predictor
 
@@ -100,11 +100,7 @@ def _stages(predictor: Predictor, stored: Tensor) -> dict[str, list[View]]:
 
 
 def explain(predictor: Predictor, classes: Sequence[str], image: ImageLike) -> Explanation:
-    preprocessing = predictor.preprocessing
-    try:
-        pixels = preprocessing.conform(decode(image, preprocessing.shape[:2]))
-    except InputError as error:
-        raise InputError(f"cannot read {image!s}: {error}") from None
+    pixels = read_one(image, predictor.preprocessing)
     stored = torch.from_numpy(pixels.copy())[None]
     confidence, number = predictor.probabilities(stored)[0].max(0)
     heat = _heat(predictor, stored, int(number)).numpy()

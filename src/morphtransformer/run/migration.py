@@ -3,7 +3,10 @@
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from ..checks import checked, field_names
+from ..data.scale import Scale
 from ..models import Architecture
 
 # The first runs of format 1 lack these fields.
@@ -20,10 +23,19 @@ def _architecture_from_1(old: dict[str, Any]) -> dict[str, Any]:
     return asdict(checked(Architecture, _ARCHITECTURE_1 | old | {"stem_stride": stride}, "architecture.{}".format))
 
 
+def _cube_scale_from_1(scene: dict[str, Any]) -> dict[str, Any] | None:
+    """Format 1 kept only the bands' means. They tell the scale, unless the cube was centred."""
+    means = np.array(scene["band_mean"], float)
+    noise = np.linalg.norm(np.linalg.pinv(np.array(scene["band_projection"], float)), axis=0)  # which it makes 1
+    is_centred = means.mean() < noise.mean() or np.mean(means < 0) > 0.2
+    return None if is_centred else asdict(Scale.estimated(means.tolist(), (means / 2).tolist()))
+
+
 def _from_1(old: dict[str, Any]) -> dict[str, Any]:
     return old | {
         "task": "scene" if old["scene"] else "images",
         "architecture": old["architecture"] and _architecture_from_1(old["architecture"]),
+        "preprocessing": old["preprocessing"] | {"scale": old["scene"] and _cube_scale_from_1(old["scene"])},
         "split": old["split"] | {"digests": "stored", "left_out_count": 0},
         "recipe": _RECIPE_1 | old["recipe"] | {"adamw_heads": "last", "flips": bool(old["recipe"]["flips"])},
     }

@@ -10,7 +10,7 @@ import torch
 
 from ...data.collection import Collection
 from ...data.preprocessing import RESIZE_RULE
-from ...data.reading import Chunk, Unreadable, UnreadableError, read_chunks
+from ...data.reading import Chunk, Unreadable, UnreadableError, read_on_scale
 from ...data.sources import unlabelled_images
 from ...errors import InputError
 from ...files import write_csv, write_rows
@@ -50,9 +50,9 @@ class ImageClassifier(Classifier):
             return Predictions([images.name(i) for i in chunk.indices], found, chunk.failures)
 
         if self.device.type != "cpu":
-            return map(classify, read_chunks(images, self.config.preprocessing))
+            return map(classify, read_on_scale(images, self.config.preprocessing))
         # Each worker classifies what it decoded, so that the model's threads do not fight the decoders for cores.
-        return read_chunks(images, self.config.preprocessing, classify)
+        return read_on_scale(images, self.config.preprocessing, classify)
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """`[N, classes]`, for a list of paths or PIL images, or an `[N, H, W, C]` array."""
@@ -99,6 +99,7 @@ class ImageClassifier(Classifier):
         from .saved import evaluation_images  # SciPy is slow to import
 
         images, part, trained_on, twins = evaluation_images(data, self.folder)
+        images.check_scale()
         if seen := int(trained_on.sum()):
             say(f"The model was trained on {seen:,} of these {len(images):,} images, which flatters the accuracy.")
         predicted = self.predictor.verdicts(images)["predicted"]

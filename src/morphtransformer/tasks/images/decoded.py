@@ -14,6 +14,7 @@ from ...data.collection import Collection
 from ...data.examples import Examples
 from ...data.preprocessing import Preprocessing, is_deep
 from ...data.reading import Unreadable, UnreadableError, read_picture
+from ...data.scale import EIGHT_BITS, Scale, check_one_scale, levels_of
 from ...data.store import Stored, TooNarrowError, store
 from ...data.twins import Grouping, group
 from ...data.twins.likeness import SIDE, Likeness, likeness_of
@@ -23,6 +24,7 @@ from ...settings import NO_GROUPS
 
 _LARGEST_DEFAULT_SIDE = 128  # from scratch; it keeps fine texture, and a laptop still trains in minutes
 _SURVEYED = 48  # images; the rest are checked for colour and depth as they are decoded
+_SAMPLED_FOR_SCALE = 256  # 8-bit images
 
 
 def survey(collection: Collection) -> Preprocessing:
@@ -57,6 +59,16 @@ def store_all(
     if failures:
         raise UnreadableError(failures)
     return stores, preprocessing
+
+
+def scale_of(train: Examples) -> Scale | None:
+    """Refuses images that are on more than one."""
+    if train.preprocessing.dtype != "uint8":
+        check_one_scale(train.levels, train.targets, train.name)
+        return Scale.measured(train.levels, train.targets)
+    sample = train.sample(_SAMPLED_FOR_SCALE)
+    levels = [levels_of(sample.take(slice(i, i + 1)).numpy() / np.float32(255), EIGHT_BITS) for i in range(len(sample))]
+    return Scale.measured(np.concatenate(levels), sample.targets)
 
 
 @dataclass

@@ -20,7 +20,7 @@ from ...errors import InputError, listed
 from ...progress import say
 from ...run.folder import SPLIT, Run
 from ...settings import NO_GROUPS, Settings
-from .decoded import Decoded, store_all, survey
+from .decoded import Decoded, scale_of, store_all, survey
 from .memory import MEMORY, Recognised, memory_of, recognise, remember
 
 _MEASURED_VALUES = 1 << 22
@@ -39,7 +39,7 @@ def parts_to_use(source: Source, holdout: float | None) -> tuple[list[str], str 
 
 
 def _standardised(train: Examples, settings: Settings, expected: dict[str, Any]) -> Preprocessing:
-    stored = train.preprocessing
+    stored = replace(train.preprocessing, scale=scale_of(train))
     if expected and stored.channels != expected["channels"] and not settings.pretrained:
         raise InputError(
             f"the images have {stored.channels} channels, but {settings.init or settings.backbone} takes"
@@ -130,6 +130,7 @@ def training_data(data: Any, settings: Settings, expected: dict[str, Any]) -> tu
     is_scored = is_held & ~is_left_out
 
     images = replace(images, preprocessing=_standardised(images.subset(~is_held), settings, expected))
+    images.subset(is_scored & is_stated).check_scale()
     prepared = TrainingData(
         images.subset(~is_held),
         images.subset(is_scored),

@@ -52,6 +52,8 @@ class SceneClassifier(Classifier):
             raise InputError(
                 f"the cube has {cube.shape[2]} bands, but the model was trained on {bands}; give them as {layout}"
             )
+        if scale := self.config.preprocessing.scale:
+            scale.check_cube(cube)
         return cube
 
     def _is_own_map(self, labels: np.ndarray | None) -> bool:

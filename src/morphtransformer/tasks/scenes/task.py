@@ -8,6 +8,7 @@ from torch import nn
 
 from ...data.labels import training_classes
 from ...data.preprocessing import Preprocessing
+from ...data.scale import Scale, spectra_levels
 from ...data.splits import TrainingData, other_data
 from ...errors import InputError, listed
 from ...progress import say
@@ -82,6 +83,7 @@ class SceneTask(Task):
         # The components are in units of their noise, so the weak ones are left weak.
         components = reduction.projection.shape[1]
         preprocessing = Preprocessing(side, side, components, "float32", (0.0,) * components, (1.0,) * components)
+        preprocessing = replace(preprocessing, scale=Scale.measured(spectra_levels(cube)))
         trained, tested = labelled_patches(cube, labels, [train, test], reduction, classes, preprocessing)
         data = TrainingData(trained, tested, "test", np.zeros(len(tested), bool))
         spec = model_for(settings, preprocessing.shape, _NETWORKS[split])
