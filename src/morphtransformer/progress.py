@@ -3,12 +3,14 @@
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
+from .errors import printable
+
 # Markup is off because messages hold users' file and class names.
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    console.print(message)
+    console.print(printable(message))
 
 
 def progress_bar(hidden: bool = False) -> Progress:

@@ -7,8 +7,9 @@ import warnings
 
 import typer
 
-from ..errors import InputError, is_out_of_memory
+from ..errors import InputError, is_out_of_memory, printable
 from . import commands
+from .shell import safe_output
 
 app = typer.Typer(
     help="Train and use image classifiers built on learnable dilation and erosion.",
@@ -29,16 +30,15 @@ for command in (
 
 
 def _fail(message: str, status: int = 1) -> None:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     sys.exit(status)
 
 
 def main() -> None:
     warnings.filterwarnings("ignore", module="PIL")  # it warns of images that the decoder then refuses itself
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        status = app(sys.argv[1:] or ["--help"], prog_name="morphtransformer", standalone_mode=False)
-        sys.stdout.flush()
+        with safe_output():
+            status = app(sys.argv[1:] or ["--help"], prog_name="morphtransformer", standalone_mode=False)
     except InputError as error:
         _fail(str(error))
     except BrokenPipeError:  # as in `predict ... | head`

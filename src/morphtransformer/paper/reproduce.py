@@ -19,7 +19,7 @@ from .. import api
 from ..data.collection import Collection, Source
 from ..data.sources import open_source
 from ..devices import choose_device, peak_memory_mb, reset_peak_memory
-from ..errors import InputError, listed
+from ..errors import InputError, listed, printable
 from ..files import write_json
 from ..models import create_model
 from ..outputs import check_replaceable
@@ -169,4 +169,4 @@ if __name__ == "__main__":
     try:
         _train_one(Path(_job[0]), _job[1], _job[2], Plan(**_job[3]), _job[4], _job[5])
     except (InputError, OSError, KeyboardInterrupt) as error:
-        sys.exit(str(error) or 130)
+        sys.exit(printable(str(error)) or 130)

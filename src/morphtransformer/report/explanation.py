@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..errors import printable
 from ..files import atomic_file
 from ..inference.explain import Explanation
 from .pictures import viewable
@@ -17,7 +18,7 @@ def draw_explanation(explanation: Explanation, path: Path) -> None:
     top, *rows = figure.subfigures(1 + len(stages), squeeze=False, height_ratios=[4.6] + [2.6] * len(stages))[:, 0]
     plain, heated = top.subplots(1, 2)
     plain.imshow(image)
-    plain.set_title(f"{explanation.label} ({explanation.confidence:.1%})", parse_math=False)
+    plain.set_title(f"{printable(explanation.label)} ({explanation.confidence:.1%})", parse_math=False)
     heated.imshow(image.mean(2), cmap="gray", vmin=0, vmax=255)
     reach = np.abs(explanation.heat).max() or 1
     heat = heated.imshow(explanation.heat, cmap="RdBu_r", vmin=-reach, vmax=reach, alpha=0.6)

@@ -34,11 +34,12 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) 
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    """Copies, since safetensors gives views of the mapped file, and Windows cannot replace a file that is mapped."""
-    with safetensors.safe_open(path, "pt") as file:
-        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
-        # Weights that a user saved with safetensors itself have no checksum.
-        checksum, _, text = (file.metadata() or {}).get("morphtransformer", " null").partition(" ")
+    """From its bytes: Windows cannot replace a file that is mapped, and safetensors opens only paths in UTF-8."""
+    content = path.read_bytes()
+    tensors = dict(sorted(safetensors.torch.load(content).items()))
+    header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+    # Weights that a user saved with safetensors itself have no checksum.
+    checksum, _, text = (header.get("__metadata__") or {}).get("morphtransformer", " null").partition(" ")
     if checksum and checksum != _checksum(tensors, text):
         raise ValueError("its checksum does not match")
     return tensors, json.loads(text)
