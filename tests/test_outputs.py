@@ -11,7 +11,7 @@ from PIL import Image
 
 from morphtransformer import InputError
 from morphtransformer.outputs import check_replaceable, result_file
-from morphtransformer.tasks.scenes.files import write_class_map
+from morphtransformer.tasks.scenes.class_maps import write_class_map
 
 
 def write(path, text, command="predict"):

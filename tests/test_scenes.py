@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 import morphtransformer as mt
 from morphtransformer import InputError
 from morphtransformer.tasks.scenes import classifier as scene_classifier
-from morphtransformer.tasks.scenes.files import write_class_map
+from morphtransformer.tasks.scenes.class_maps import write_class_map
 
 CUBE, LABELS = scene()
 
@@ -88,3 +88,30 @@ def test_mistakes_are_named(trained, tmp_path):
     assert trained[0].evaluate(CUBE, LABELS)["count"] == trained[0].metrics["count"]
     with pytest.raises(InputError, match="--labels"):
         trained[0].evaluate(CUBE)
+
+
+def test_no_data_through_a_whole_run(tmp_path, no_report):
+    cube, labels = CUBE.copy(), LABELS.copy()
+    cube[:4], cube[..., 2], labels[:, :3] = 7, -9999, 255
+    np.save(tmp_path / "cube.npy", cube)
+    classifier = mt.train(cube, tmp_path / "run", labels=labels, nodata=7, epochs=2, image_size=5, device="cpu")
+    assert classifier.classes == ["1", "2", "5", "9"] and classifier.metrics["accuracy"] > 0.9
+    assert classifier.evaluate(cube, labels)["count"] == classifier.metrics["count"]
+    assert mt.train(cube, tmp_path / "run", labels=labels, resume=True).metrics == classifier.metrics
+    mt.load(classifier.run).write_predictions([tmp_path / "cube.npy"], tmp_path / "map.tif")
+    classes = np.asarray(Image.open(tmp_path / "map.tif"))
+    assert not classes[:4].any() and classes[4:].all()
+    cube[:4] = 8
+    np.testing.assert_array_equal(mt.load(classifier.run, nodata=8).predict(cube), classes)
+
+
+def test_a_run_that_took_fills_for_data_resumes_on_them(tmp_path, no_report, monkeypatch):
+    cube, labels = CUBE.copy(), LABELS.copy()
+    cube[:4], labels[:, :12] = -9999, 255
+    with monkeypatch.context() as earlier:
+        earlier.setattr("morphtransformer.tasks.scenes.cubes.fill_values", lambda *_: [])
+        earlier.setattr("morphtransformer.tasks.scenes.cubes._label_fills", lambda *_: [])
+        metrics = mt.train(cube, tmp_path, labels=labels, epochs=1, image_size=5, device="cpu").metrics
+    classifier = mt.train(cube, tmp_path, labels=labels, resume=True)
+    assert "255" in classifier.classes and classifier.metrics == metrics
+    assert classifier.evaluate(cube, labels)["accuracy"] == metrics["accuracy"]

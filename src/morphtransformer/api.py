@@ -30,9 +30,13 @@ def _of_task(task: str, role: str) -> Any:
     return getattr(import_module(f".tasks.{package}.{role.lower()}", __package__), prefix + role)
 
 
-def load(run: str | os.PathLike[str], device: str | torch.device | None = "cpu") -> Classifier:
-    """Open a run folder. `device="auto"` takes a GPU if there is one."""
+def load(
+    run: str | os.PathLike[str], device: str | torch.device | None = "cpu", nodata: float | None = None
+) -> Classifier:
+    """Open a run folder. `device="auto"` takes a GPU if there is one. `nodata` takes the place of the run's own."""
     folder, chosen = Run(run), devices.choose_device(device)
+    if (nodata := Settings.of({"nodata": nodata}).nodata) is not None:
+        folder.config = folder.config.with_nodata(nodata)
     classifier = _of_task(folder.config.task, "Classifier")(folder, folder.config, folder.model(), chosen)
     if not folder.has(METRICS):
         say(f"{folder} has not finished training, so its model may be poor; train --resume finishes it.")

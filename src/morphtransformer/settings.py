@@ -1,10 +1,12 @@
 """The options of training, each once. They are the command's flags and `train`'s keywords."""
 
 import json
+import math
 import re
 from collections.abc import Callable
 from dataclasses import Field, dataclass, field, fields
 from inspect import Parameter, signature
+from numbers import Real
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -78,8 +80,13 @@ class Settings(Checked):
         metavar="COLUMN",
     )
     flips: bool | None = _option("Mirror images in training. Off by default for your own data.", bool)
-    labels: Any = _option("The label map of a hyperspectral cube (.mat or .npy).", metavar="MAP", kept=False)
+    labels: Any = _option("The label map of a hyperspectral cube.", metavar="MAP", kept=False)
     split: SceneSplit | None = _option("Of a scene: disjoint (the default) or random.")
+    nodata: float | None = _option(
+        "A value that means no data, such as 0. NaN, a file's own tag and fills such as -9999 count anyway.",
+        float,
+        "VALUE",
+    )
     resume: bool | None = _option("Go on with the run in --out.", bool, kept=False)
     device: Any = _option("cpu, cuda, cuda:1 or mps. By default a GPU if there is one.", kept=False)
     threads: int | None = _option("CPU threads. By default one a core.", int, kept=False)
@@ -98,6 +105,7 @@ class Settings(Checked):
             "architecture": lambda changes: json.loads(
                 json.dumps(changes or None, default=lambda value: value.tolist())
             ),
+            "nodata": lambda value: None if isinstance(value, Real) and not math.isfinite(value) else value,
             "pretrained": lambda wanted: True if wanted else None,
         }
         given = {name: value for name, value in options.items() if value is not None}

@@ -4,6 +4,7 @@ import csv
 import html.parser
 import io
 import json
+import pathlib
 import subprocess
 import sys
 
@@ -79,6 +80,25 @@ def test_predict_finishes_the_readable_files_and_writes_no_formula(command, fold
     assert len((folder / "all.csv").read_text().splitlines()) == 8
     assert command("predict", "run1", "cut.png", "@a.png", "--out", "all.csv")[0] == 1
     assert len((folder / "all.csv").read_text().splitlines()) == 2
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_names_that_are_not_plain_text(command, tmp_path, no_report):
+    data, run = class_folders(tmp_path / "data", ("caf\udce9", "猫\x1b[2J"), count=4), tmp_path / "run\udcff\x9b"
+    printed = [
+        command("train", data, "--out", run, "--epochs", "1", "--set", "depths=0,0,1"),
+        command("explain", run, data / "caf\udce9/0.png", "--out", tmp_path / "why.png"),
+        command("predict", run, data / "*/[0].png", data / "*/1.p?g"),
+    ]
+    assert [status for status, *_ in printed] == [0, 0, 1] and mt.load(run).classes[0] == "caf\udce9"
+    assert printed[2][1].count("1.png") == 2 and "猫\\x1b[2J" in printed[2][1]
+    assert all(text.replace("\n", "").isprintable() for _, *texts in printed for text in texts)
+
+
+def test_redirected_output_is_utf_8(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    command("predict", "run0", save(pathlib.Path("猫.png"), picture(0, 0)))
+    assert "猫.png".encode() in stream.buffer.getvalue()
 
 
 def test_forked_workers_predict_in_order(folder, monkeypatch):

@@ -10,9 +10,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from ..errors import InputError
+from ..errors import InputError, printable
 from ..outputs import result_file
 from ..settings import Settings, flag, spell_out_options
+from .shell import expanded
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that train made.")]
 Data = Annotated[
@@ -34,6 +35,7 @@ def _typed(option: Field[Any]) -> Any:
 
 _OPTIONS = {option.name: _typed(option) for option in fields(Settings)}
 Labels: Any = _OPTIONS["labels"]
+NoData: Any = _OPTIONS["nodata"]
 Device: Any = _OPTIONS["device"]
 Threads: Any = _OPTIONS["threads"]
 
@@ -65,7 +67,7 @@ def train(
 
         classifier = api.train(data, out, **options)
     except KeyboardInterrupt:
-        print(f"Stopped. To go on from the last checkpoint in {out}, add --resume.", file=sys.stderr)
+        print(printable(f"Stopped. To go on from the last checkpoint in {out}, add --resume."), file=sys.stderr)
         raise typer.Exit(130) from None
     if os.environ.get("RANK", "0") == "0":
         print(classifier.summary(classifier.metrics))
@@ -82,6 +84,7 @@ def evaluate(
     data: Data,
     as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
     labels: Labels = None,
+    nodata: NoData = None,
     device: Device = None,
     threads: Threads = None,
 ) -> None:
@@ -89,7 +92,7 @@ def evaluate(
     from .. import api, devices
 
     with devices.threads(threads):
-        classifier = api.load(run, device)
+        classifier = api.load(run, device, nodata)
         metrics = classifier.evaluate(data, labels)
     print(json.dumps(metrics) if as_json else classifier.summary(metrics))
 
@@ -98,8 +101,9 @@ def predict(
     run: Run,
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Images and folders of them, or one cube.")],
     out: Annotated[
-        Path | None, Option(help="A .csv file in place of standard output; for a cube, a .png or .npy.")
+        Path | None, Option(help="A .csv file in place of standard output; for a cube, a .png, .tif or .npy.")
     ] = None,
+    nodata: NoData = None,
     device: Device = None,
     threads: Threads = None,
 ) -> None:
@@ -107,7 +111,7 @@ def predict(
     from .. import api, devices
 
     with devices.threads(threads):
-        api.load(run, device).write_predictions(paths, out)
+        api.load(run, device, nodata).write_predictions(expanded(paths), out)
 
 
 def explain(
@@ -142,7 +146,7 @@ def compare(
     from .. import api
     from ..report import compare
 
-    groups = compare.grouped(runs, api.data_identity)
+    groups = compare.grouped(expanded(runs), api.data_identity)
     if out:
         with result_file(out, "compare", ".html") as draft:
             compare.write_comparison(groups, draft)

@@ -28,7 +28,7 @@ def scratch_file(size: int) -> IO[bytes]:
     return tempfile.TemporaryFile(dir=decoded_folder() if size > IN_MEMORY_BYTES else None)
 
 
-def scratch_array(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+def scratch_array(shape: tuple[int, ...], dtype: type | str) -> np.ndarray:
     """Zeros that take none of the process's own memory if they are many."""
     if (size := math.prod(shape) * np.dtype(dtype).itemsize) <= IN_MEMORY_BYTES // 8:
         return np.zeros(shape, dtype)

@@ -57,6 +57,7 @@ class Preprocessing(Checked):
     mean: tuple[Annotated[float, Ge(-_FLOAT32_RANGE), Le(_FLOAT32_RANGE)], ...] = ()
     std: tuple[Annotated[float, Ge(1 / _FLOAT32_RANGE), Le(_FLOAT32_RANGE)], ...] = ()
     scale: Scale | None = None  # of the training data, as it was given
+    nodata: float | None = None  # a value that the user named as missing
 
     def __post_init__(self) -> None:
         if self.height * self.width > MAX_IMAGE_SIZE**2:

@@ -6,6 +6,7 @@ Values are as a model takes them: integer images divided by their type's maximum
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def levels_of(values: np.ndarray, types: bytes | Sequence[bytes] = b"f") -> np.n
     return levels
 
 
-def spectra_levels(cube: np.ndarray) -> np.ndarray:
+def spectra_levels(cube: Any) -> np.ndarray:
     """Of pixels from all over an `[H, W, bands]` cube. What is not finite is missing."""
     step = int(np.ceil(np.sqrt(cube.shape[0] * cube.shape[1] / _SAMPLED_SPECTRA)))
     spectra = np.ma.masked_invalid(np.asarray(cube[::step, ::step], np.float64).reshape(-1, cube.shape[2]))
@@ -159,7 +160,7 @@ class Scale(Checked):
         if len(rows := np.flatnonzero(self.plainly_off(levels))):
             raise off_scale(name(int(rows[0])), len(rows), self.reason(levels[rows[:1]]))
 
-    def check_cube(self, cube: np.ndarray) -> None:
+    def check_cube(self, cube: Any) -> None:
         levels = spectra_levels(cube)
         if self._are_off(levels := levels[_shows_something(levels)]):
             raise InputError(f"the cube's {self.reason(levels)}; {REMEDY}")

@@ -1,7 +1,7 @@
 """A run's decisions: made once, checked whenever they are read, and never changed."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any, Literal
 
 from annotated_types import Len
@@ -28,10 +28,14 @@ class Scene(Checked):
     bands_first: bool
     band_mean: Annotated[tuple[float, ...], Len(1)]
     band_projection: tuple[tuple[float, ...], ...]
+    band_loadings: tuple[tuple[float, ...], ...] | None  # to estimate missing bands; without them the mean stands in
 
     def __post_init__(self) -> None:
         if len(self.band_projection) != len(self.band_mean) or len(set(map(len, self.band_projection))) > 1:
             raise ValueError("band_projection must have a row of one length for each value of band_mean")
+        lengths = [len(row) + 1 for row in self.band_projection]
+        if self.band_loadings is not None and list(map(len, self.band_loadings)) != lengths:
+            raise ValueError("band_loadings must have band_projection's rows, and one more column")
 
 
 @dataclass(frozen=True)
@@ -65,11 +69,16 @@ class RunConfig(ModelSpec):
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "RunConfig":
         """Every field must be there: a default could change from one release to the next."""
-        config = checked(cls, json.dumps(values))
+        # Pydantic refuses the surrogates that stand for a file name's bytes when it is not UTF-8.
+        config = checked(cls, json.dumps(values, ensure_ascii=False).encode(errors="xmlcharrefreplace").decode())
         for part in ("architecture", "recipe"):
             if values[part] and (missing := vars(getattr(config, part)).keys() - values[part].keys()):
                 raise InputError(f"{part}.{min(missing)} is missing")
-        return config
+        return replace(config, classes=tuple(values["classes"]), data=values["data"], settings=values["settings"])
+
+    def with_nodata(self, nodata: float) -> "RunConfig":
+        preprocessing = replace(self.preprocessing, nodata=nodata)
+        return replace(self, preprocessing=preprocessing, settings=self.settings | {"nodata": nodata})
 
     def build_model(self) -> nn.Module:
         return self.build(len(self.classes), self.preprocessing.shape)

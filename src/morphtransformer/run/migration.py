@@ -34,6 +34,7 @@ def _cube_scale_from_1(scene: dict[str, Any]) -> dict[str, Any] | None:
 def _from_1(old: dict[str, Any]) -> dict[str, Any]:
     return old | {
         "task": "scene" if old["scene"] else "images",
+        "scene": old["scene"] and old["scene"] | {"band_loadings": None},
         "architecture": old["architecture"] and _architecture_from_1(old["architecture"]),
         "preprocessing": old["preprocessing"] | {"scale": old["scene"] and _cube_scale_from_1(old["scene"])},
         "split": old["split"] | {"digests": "stored", "left_out_count": 0},

@@ -17,7 +17,8 @@ from ...progress import progress_bar, say
 from ...run.config import Scene
 from ...run.folder import LABELS, SEEN, TEST_MASK, TRAIN_MASK, reading
 from ..classifier import Classifier
-from .files import array_digest, read_cube, read_label_map, write_class_map
+from .class_maps import SUFFIXES, check_writable, write_class_map
+from .cubes import Cube, LabelMap, as_trained_on, labels_as_trained_on, read_cube, read_label_map
 from .memory import trained_pixels
 from .patches import BandReduction, has_data, labelled_patches, patch_view
 
@@ -36,38 +37,42 @@ def scene_figures(metrics: dict[str, Any], inside: np.ndarray) -> dict[str, Any]
 
 
 class SceneClassifier(Classifier):
-    """Takes a cube, as an array or as a `.mat` or `.npy` file, in the place of images."""
+    """Takes a cube, as an array or a file, in the place of images."""
 
     @property
     def _scene(self) -> Scene:
         assert self.config.scene
         return self.config.scene
 
-    def _cube(self, source: Any, size: tuple[int, ...] | None = None) -> np.ndarray:
+    def _cube(self, source: Any, label_map: LabelMap | None = None) -> Cube:
         """In the layout of the training cube: a side as long as the spectrum would mislead a guess."""
         bands, bands_first = len(self._scene.band_mean), self._scene.bands_first
-        cube, _ = read_cube(source, bands_first, size)
+        cube = read_cube(source, self.config.preprocessing.nodata, bands_first, label_map)
         if cube.shape[2] != bands:
-            layout = "[bands, H, W]" if bands_first else "[H, W, bands]"
+            layout = "[bands, H, W]" if cube.bands_first else "[H, W, bands]"
             raise InputError(
                 f"the cube has {cube.shape[2]} bands, but the model was trained on {bands}; give them as {layout}"
             )
+        return cube
+
+    def _on_scale(self, cube: Cube) -> Cube:
         if scale := self.config.preprocessing.scale:
             scale.check_cube(cube)
         return cube
 
-    def _is_own_map(self, labels: np.ndarray | None) -> bool:
-        return labels is not None and array_digest(labels) == self._scene.label_map
-
     def write_predictions(self, paths: Sequence[Path], out: Path | None) -> None:
-        """Writes the class map as `.png` or `.npy`."""
+        """Writes the class map."""
         if out is None or len(paths) > 1:
-            raise InputError("a run of a scene maps one cube at a time; give one, and --out MAP.png or --out MAP.npy")
-        with result_file(out, "predict", ".png", ".npy", inputs=paths) as draft:
-            write_class_map(self.predict(paths[0]), draft)
+            raise InputError("a run of a scene maps one cube at a time; give one, and --out MAP.png, .tif or .npy")
+        with result_file(out, "predict", *SUFFIXES, inputs=paths) as draft:
+            check_writable(out, max(map(int, self.classes)))
+            cube = self._cube(paths[0])
+            if not (classes := self._class_map(cube)).any():
+                raise InputError(f"{paths[0]} has no data in any pixel; give another cube")
+            write_class_map(classes, draft, cube.place)
         print(f"Wrote {out}")
 
-    def _tiles(self, cube: np.ndarray) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
+    def _tiles(self, cube: Cube) -> Iterator[tuple[tuple[slice, slice], np.ndarray]]:
         """Each tile's place and probabilities, which are 0 where the cube has no data."""
         reduction, side = BandReduction.of(self._scene), self.config.preprocessing.height
         spans = [[range(size)[start : start + _TILE] for start in range(0, size, _TILE)] for size in cube.shape[:2]]
@@ -81,29 +86,41 @@ class SceneClassifier(Classifier):
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """`[H, W, classes]`."""
-        cube = self._cube(images)
+        cube = self._on_scale(self._cube(images))
         probabilities = np.empty((*cube.shape[:2], len(self.classes)), np.float32)
         for place, tile in self._tiles(cube):
             probabilities[place] = tile
         return probabilities
 
     def predict(self, images: Any) -> Any:
-        """The class map: `[H, W]` of the label map's own values, and 0 where every band is NaN."""
-        cube, values = self._cube(images), np.array(self.classes, np.int64)
+        """The class map: `[H, W]` of the label map's own values, and 0 where no band has data."""
+        return self._class_map(self._cube(images))
+
+    def _class_map(self, cube: Cube) -> np.ndarray:
+        values = np.array(self.classes, np.int64)
         classes = np.empty(cube.shape[:2], np.min_scalar_type(values.max()))
-        for place, tile in self._tiles(cube):
+        for place, tile in self._tiles(self._on_scale(cube)):
             classes[place] = values[tile.argmax(2)] * tile.any(2)
         return classes
+
+    def _labelled(self, data: Any, labels: Any) -> tuple[Cube, np.ndarray, bool]:
+        """The cube, its labels, and whether this is the run's own ground."""
+        scene, nodata = self._scene, self.config.settings.get("nodata")
+        label_map = None if labels is None else read_label_map(labels, nodata, self.classes)
+        cube = self._cube(data, label_map)
+        own_cube = as_trained_on(cube, scene.cube)
+        if label_map is None:
+            if own_cube is None:
+                raise InputError("this is not the cube that the run was trained on; give its label map with --labels")
+            return own_cube, self.folder.array(LABELS), True
+        own_labels = labels_as_trained_on(label_map, scene.label_map)
+        is_own = own_cube is not None or own_labels is not None
+        return own_cube or self._on_scale(cube), label_map.labels if own_labels is None else own_labels, is_own
 
     def evaluate(self, data: Any, labels: Any = None) -> dict[str, Any]:
         """Scores the test pixels of the run's own cube, or all labelled pixels of another."""
         reduction, preprocessing = BandReduction.of(self._scene), self.config.preprocessing
-        label_map = None if labels is None else read_label_map(labels)
-        cube = self._cube(data, None if label_map is None else label_map.shape)
-        is_own = array_digest(cube) == self._scene.cube or self._is_own_map(label_map)
-        if label_map is None and not is_own:
-            raise InputError("this is not the cube that the run was trained on; give its label map with --labels")
-        label_map = self.folder.array(LABELS) if label_map is None else label_map
+        cube, label_map, is_own = self._labelled(data, labels)
         train, test = np.zeros(label_map.shape, bool), (label_map > 0) & has_data(cube)
         if is_own:
             train, test = self.folder.array(TRAIN_MASK), test & self.folder.array(TEST_MASK)

@@ -1,8 +1,8 @@
-"""Cubes and label maps, as `.mat` files, `.npy` files or arrays."""
+"""Reading a scene's arrays, whatever holds them."""
 
-import colorsys
-import hashlib
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,91 +11,106 @@ from PIL import Image
 
 from ...data.decode import as_array
 from ...data.sources.arrays import mat_arrays
-from ...errors import InputError, listed
-from ...files import atomic_file
+from ...errors import InputError, listed, one_line
+from . import rasters
+from .layers import Layers, check_size, extra
+
+_ARCHIVES = (".zip", ".gz", ".tar", ".tgz", ".7z", ".rar")
+_HDF5 = b"\x89HDF\r\n\x1a\n"
 
 
-def _array(source: Any, dimensions: int, what: str) -> np.ndarray:
-    def suits(array: np.ndarray) -> bool:
-        return array.ndim == dimensions and min(array.shape[:2]) > 1 and array.dtype.kind in "biuf"
+@contextmanager
+def _reading(path: Path, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # readers raise all kinds on damaged files
+        raise InputError(f"cannot read {path} ({one_line(error.__cause__ or error)}); {remedy}") from None
 
-    if not isinstance(source, (str, os.PathLike)):
-        array, source = as_array(source), f"the {what}"
+
+def _suits(array: Any, dimensions: int) -> bool:
+    return len(array.shape) == dimensions and min(array.shape[:2]) > 1 and array.dtype.kind in "biuf"
+
+
+def _chosen(arrays: dict[str, Any], path: Path, variable: str | None, dimensions: int, what: str) -> Any:
+    found = {name: array for name, array in arrays.items() if _suits(array, dimensions) and variable in (None, name)}
+    if len(found) > 1:
+        raise InputError(
+            f"{path} has several arrays that could be the {what}, {listed(found)}; choose one, as {path}:{min(found)}"
+        )
+    if not found:
+        named = f" named {variable!r}" if variable else ""
+        raise InputError(f"{path} has no array{named} of {dimensions} dimensions to be the {what}")
+    return found.popitem()[1]
+
+
+def _from_mat(path: Path, variable: str | None, dimensions: int, what: str) -> np.ndarray:
+    with path.open("rb") as file:
+        head = file.read(520)
+    if _HDF5 not in (head[:8], head[512:]):
+        return _chosen(mat_arrays(path), path, variable, dimensions, what)
+    h5py = extra("h5py", f"{path}, in MATLAB's version 7.3 format,")
+    with _reading(path, "save it again"), h5py.File(path, "r", locking=False) as contents:
+        # The other kinds of link and storage lead into other files.
+        own = {name: contents[name] for name in contents if type(contents.get(name, getlink=True)) is h5py.HardLink}
+        arrays = {
+            name: item
+            for name, item in own.items()
+            if isinstance(item, h5py.Dataset) and item.shape and not (item.is_virtual or item.external)
+            if item.attrs.get("MATLAB_class") not in (b"char", "char")
+        }
+        array = _chosen(arrays, path, variable, dimensions, what)
+        check_size(path, array.shape)
+        return array[()].T  # MATLAB stores the axes in reverse
+
+
+def _from_png(path: Path) -> np.ndarray:
+    """A palette's indices, or grey levels. Transparent pixels are masked."""
+    with _reading(path, "save it again"), Image.open(path, formats=["PNG"]) as image:
+        values = np.atleast_3d(np.asarray(image))
+        has_alpha = image.has_transparency_data and not image.mode.startswith("I")
+        hidden = np.asarray(image.convert("RGBA").getchannel("A")) == 0 if has_alpha else np.False_
+    if values.shape[2] > 2 and (np.ptp(values[..., :3], 2).astype(bool) & ~hidden).any():
+        raise InputError(f"{path} holds colours, not class numbers; save the label map as a grey or palette PNG")
+    return np.ma.masked_array(values[..., 0], hidden)
+
+
+def _from_file(path: Path, dimensions: int, what: str) -> Layers:
+    variable = None
+    if not path.exists() and ".mat:" in path.name.lower():
+        name, _, variable = path.name.rpartition(":")
+        path = path.with_name(name)
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise InputError(f"the {what} {path} is {'a folder' if path.exists() else 'missing'}; give one file")
+    if suffix in _ARCHIVES:
+        raise InputError(f"{path} is an archive; unpack it, and give the {what} inside")
+    if suffix == ".mat":
+        return Layers(_from_mat(path, variable, dimensions, what))
+    if suffix == ".npy":
+        with _reading(path, "save an array of numbers with numpy.save"):
+            return Layers(np.load(path, mmap_mode="r", allow_pickle=False))
+    if suffix == ".png" and dimensions == 2:
+        return Layers(_from_png(path))
+    with _reading(path, "copy or save it again"):
+        if layers := rasters.read(path):
+            return layers
+    kinds = ".npy, .mat, TIFF" + ", PNG" * (dimensions == 2)
+    raise InputError(f"the {what} {path} is not {kinds}, or ENVI with its .hdr beside it; save it as one of these")
+
+
+def read_layers(source: Any, dimensions: int, what: str) -> Layers:
+    """From a path, an array or a tensor."""
+    if isinstance(source, (str, os.PathLike)):
+        layers = _from_file(Path(source).expanduser(), dimensions, what)
     else:
-        path, variable = Path(source).expanduser(), None
-        if not path.exists() and ".mat:" in path.name.lower():
-            name, _, variable = path.name.rpartition(":")
-            path = path.with_name(name)
-        if not path.is_file() or path.suffix.lower() not in (".mat", ".npy"):
-            raise InputError(
-                f"the {what} {path} is {'not a .mat or .npy file' if path.exists() else 'missing'}; give one"
-            )
-        if path.suffix.lower() == ".mat":
-            found = {
-                name: array for name, array in mat_arrays(path).items() if suits(array) and variable in (None, name)
-            }
-            if len(found) > 1:
-                raise InputError(
-                    f"{path} has several arrays that could be the {what}, {listed(found)};"
-                    f" choose one, as {path}:{min(found)}"
-                )
-            if not found:
-                raise InputError(f"{source} has no array of {dimensions} dimensions to be the {what}")
-            (array,) = found.values()
-        else:
-            try:
-                array = np.load(path, mmap_mode="r", allow_pickle=False)
-            except (ValueError, EOFError) as error:
-                raise InputError(f"cannot read {path} ({error}); save an array of numbers with numpy.save") from None
-    array = array[..., 0] if array.ndim == 3 and dimensions == 2 and array.shape[2] == 1 else array
-    if not suits(array):
+        layers, source = Layers(source if np.ma.isMaskedArray(source) else as_array(source)), f"the {what}"
+    values = layers.values
+    if values.ndim == 3 and dimensions == 2 and 1 in (values.shape[0], values.shape[2]):
+        values = values[..., 0] if values.shape[2] == 1 else values[0]
+    if not _suits(values, dimensions):
         raise InputError(
-            f"{source} is {array.dtype} {list(array.shape)}; a {what} has numbers in {dimensions} dimensions"
+            f"{source} is {values.dtype} {list(values.shape)}; a {what} has numbers in {dimensions} dimensions"
         )
-    return array
-
-
-def read_cube(source: Any, bands_first: bool | None, size: tuple[int, ...] | None = None) -> tuple[np.ndarray, bool]:
-    """`[H, W, bands]`, and whether the source has its bands first. If that is not known, the `size` tells."""
-    cube = _array(source, 3, "cube")
-    if bands_first is None:
-        bands_first = cube.shape[:2] != size and cube.shape[1:] == size
-    layout = np.moveaxis(cube, 0, -1) if bands_first else cube
-    if size not in (None, layout.shape[:2]):
-        raise InputError(f"the cube is {list(cube.shape)} but the label map is {list(size)}; their sizes must match")
-    return layout, bands_first
-
-
-def read_label_map(source: Any) -> np.ndarray:
-    """0 and NaN are unlabelled."""
-    values = np.nan_to_num(_array(source, 2, "label map"), nan=0, posinf=-1)
-    if (values < 0).any() or (values != np.floor(values)).any():
-        raise InputError(
-            "a label map holds whole numbers from 1 up, and 0 where there is no label; this one has others"
-        )
-    return np.ascontiguousarray(values, np.int64)
-
-
-def array_digest(cube: np.ndarray) -> str:
-    digest = hashlib.sha256()
-    for row in cube:
-        digest.update(row.astype("<f4").tobytes())
-    return digest.hexdigest()[:32]
-
-
-def write_class_map(classes: np.ndarray, path: Path) -> None:
-    """A PNG's pixel values are the labels too: indices into a palette, or 16-bit grey past 255."""
-    if path.suffix.lower() == ".png" and classes.max() >= 2**16:
-        raise InputError("labels over 65,535 do not fit a PNG; write the map as .npy")
-    with atomic_file(path) as file:
-        if path.suffix.lower() == ".npy":
-            np.save(file, classes)
-            return
-        image = Image.fromarray(classes.astype(np.uint8 if classes.max() < 256 else np.uint16))
-        if image.mode == "L":  # steps of the golden ratio keep neighbouring labels' hues apart
-            colours = (
-                colorsys.hsv_to_rgb(n * 0.618034 % 1, 0.9 - 0.45 * (n // 8 % 2), 1 - 0.15 * (n % 3))
-                for n in range(1, min(int(classes.max()) + 1, 256))
-            )
-            image.putpalette([0, 0, 0, *(round(255 * part) for colour in colours for part in colour)])
-        image.save(file, "PNG", bits=8)
+    return layers._replace(values=values)

@@ -2,10 +2,12 @@
 
 import numpy as np
 
+from .cubes import Cube
+
 MEMORY = np.dtype([("spectrum", "<u8"), ("surroundings", "<u8")])
 
 
-def _marks(cube: np.ndarray) -> np.ndarray:
+def _marks(cube: Cube) -> np.ndarray:
     """Hashes of each pixel's spectrum, and of it with its eight neighbours in any order; 0 at an edge or if flat."""
     # Runs store these, and NumPy promises never to change this generator's numbers.
     factors = np.array(np.random.RandomState(0).randint(2**62, size=cube.shape[2], dtype=np.int64) * 2 + 1, np.uint64)
@@ -20,11 +22,11 @@ def _marks(cube: np.ndarray) -> np.ndarray:
     return marks
 
 
-def remember(cube: np.ndarray, train: np.ndarray) -> np.ndarray:
+def remember(cube: Cube, train: np.ndarray) -> np.ndarray:
     return _marks(cube)[train]
 
 
-def trained_pixels(cube: np.ndarray, memory: np.ndarray) -> np.ndarray:
+def trained_pixels(cube: Cube, memory: np.ndarray) -> np.ndarray:
     """A mask. A spectrum alone can recur by chance, so it counts only where there are no surroundings to compare."""
     marks = _marks(cube)
     has_surroundings, lone = marks["surroundings"] != 0, memory["surroundings"] == 0

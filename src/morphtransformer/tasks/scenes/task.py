@@ -19,7 +19,7 @@ from ...settings import Settings, flag
 from ...training.recipes import choose_recipe, model_for
 from ..task import Task
 from .classifier import inside_patches, scene_figures
-from .files import array_digest, read_cube, read_label_map
+from .cubes import array_digest, as_trained_on, labels_as_trained_on, read_cube, read_label_map
 from .memory import remember
 from .patches import BandReduction, has_data, labelled_patches
 from .splits import LEAST_DISTANCE, disjoint_split, random_split
@@ -68,22 +68,22 @@ class SceneTask(Task):
                 raise InputError(f"{flag(name)} is for images, not for hyperspectral scenes; drop it")
         if side % 2 == 0 or side > 63:
             raise InputError(f"a scene's --image-size is the side of a patch, an odd number up to 63, not {side}")
-        label_map = read_label_map(settings.labels)
-        cube, bands_first = read_cube(source, None, label_map.shape)
-        labels = label_map * has_data(cube)
-        if empty := np.count_nonzero(label_map - labels):
-            say(f"{empty:,} labelled pixels are NaN in every band, and are left out.")
+        label_map = read_label_map(settings.labels, settings.nodata)
+        cube = read_cube(source, settings.nodata, None, label_map)
+        labels = label_map.labels * has_data(cube)
+        if empty := np.count_nonzero(label_map.labels - labels):
+            say(f"{empty:,} labelled pixels have no data in any band, and are left out.")
         if not labels.any():
             raise InputError("the label map has no labelled pixels; 0 means unlabelled, so number the classes from 1")
         classes = training_classes(map(str, np.unique(labels[labels > 0])))
         train, test = _masks(labels, settings, side)
         reduction = BandReduction.fitted_to(cube)
-        mean, projection = tuple(reduction.mean.tolist()), tuple(map(tuple, reduction.projection.tolist()))
-        scene = Scene(array_digest(cube), array_digest(label_map), split, bands_first, mean, projection)
+        digests = array_digest(cube), array_digest(label_map.labels)
+        scene = Scene(*digests, split, cube.bands_first, *reduction.as_tuples())
         # The components are in units of their noise, so the weak ones are left weak.
         components = reduction.projection.shape[1]
         preprocessing = Preprocessing(side, side, components, "float32", (0.0,) * components, (1.0,) * components)
-        preprocessing = replace(preprocessing, scale=Scale.measured(spectra_levels(cube)))
+        preprocessing = replace(preprocessing, scale=Scale.measured(spectra_levels(cube)), nodata=cube.nodata)
         trained, tested = labelled_patches(cube, labels, [train, test], reduction, classes, preprocessing)
         data = TrainingData(trained, tested, "test", np.zeros(len(tested), bool))
         spec = model_for(settings, preprocessing.shape, _NETWORKS[split])
@@ -96,9 +96,12 @@ class SceneTask(Task):
     def resume(cls, source: Any, settings: Settings, config: RunConfig, listing: Listing, model: nn.Module) -> Self:
         if settings.labels is None:
             raise InputError("that run is of a hyperspectral scene; resume it with --labels")
-        scene, labels = config.scene, read_label_map(settings.labels)
-        cube, _ = read_cube(source, None, labels.shape)
-        if not scene or (array_digest(cube), array_digest(labels)) != (scene.cube, scene.label_map):
+        if not (scene := config.scene):
+            raise other_data(config.data)
+        label_map = read_label_map(settings.labels, config.settings.get("nodata"), config.classes)
+        cube = as_trained_on(read_cube(source, config.preprocessing.nodata, None, label_map), scene.cube)
+        labels = labels_as_trained_on(label_map, scene.label_map)
+        if cube is None or labels is None:
             raise other_data(config.data)
         pixels = np.arange(labels.size, dtype=np.uint64).reshape(labels.shape)  # a patch's digest is its place
         train, test = (np.isin(pixels, listing.digests[side]) for side in (~listing.is_held, listing.is_held))
