@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
+from samples import SMALL
 
-from morphtransformer.data.missing import fill_values
+import morphtransformer as mt
+from morphtransformer.data.missing import fill_values, may_have_fills
 
 
 def spectra(seed, bands=8):
@@ -19,7 +22,7 @@ def test_fills_are_found(fills, where):
     pixels[where] = fills[0]
     for row, fill in enumerate(fills[1:], 5):
         pixels[row] = fill
-    assert sorted(fill_values(pixels)) == sorted(fills)
+    assert sorted(fill_values(pixels)) == sorted(fills) and may_have_fills(pixels[None])
 
 
 @given(st.integers(0, 10**6), st.sampled_from([1, 3, 4, 30]), st.sampled_from([1e-3, 1, 300, 1e6]))
@@ -34,3 +37,32 @@ def test_highlights_and_air_are_data():
     grey = spectra(0, 1).clip(0) // 30
     for background in (65535, 4095, -1000, -1024, 0):
         assert not fill_values(np.where(grey > 200, background, grey + 100))
+
+
+@pytest.fixture(scope="module")
+def tiles():
+    labels = np.arange(24) % 2
+    noise = np.random.default_rng(0).integers(0, 300, (24, 12, 12, 6))
+    return (2000 + noise + 400 * labels[:, None, None, None] * [1, 0, 1, 0, 1, 1]).astype(np.int16), labels
+
+
+def test_every_kind_of_gap_in_a_tile_is_filled_alike(tiles, tmp_path, no_report):
+    (images, labels), gaps = tiles, np.zeros(tiles[0].shape, bool)
+    gaps[::3, :5], gaps[5, ..., 1] = True, True
+    marked = {fill: np.where(gaps, fill, images) for fill in (-9999, 0)}
+    classifier = mt.train((marked[0], labels), tmp_path / "run", nodata=0, epochs=8, architecture=SMALL, device="cpu")
+    usual = np.array(classifier.config.preprocessing.mean) * 32767
+    np.testing.assert_allclose(usual, images.mean((0, 1, 2)), rtol=0.02)
+    assert classifier.evaluate((marked[0], labels))["accuracy"] == classifier.metrics["accuracy"] == 1
+    masked = np.ma.masked_array(images, gaps)
+    expected = classifier.predict_proba(
+        masked.astype(float).filled(masked.mean((1, 2), keepdims=True).filled(usual[1])) / 32767
+    )
+    for number, tile in enumerate(np.where(gaps, 1999, images)):
+        tifffile.imwrite(
+            tmp_path / f"{number:02}.tif", tile, planarconfig="contig", extratags=[(42113, "s", 0, "1999")]
+        )
+    for given_as in (*marked.values(), masked, np.where(gaps, np.nan, images / 32767), sorted(tmp_path.glob("*.tif"))):
+        np.testing.assert_allclose(classifier.predict_proba(given_as), expected, atol=2e-3)
+    with pytest.raises(mt.InputError, match="only NaN or other no-data"):
+        classifier.predict([np.full((12, 12, 6), -9999, np.int16)])

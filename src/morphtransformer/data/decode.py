@@ -26,6 +26,7 @@ class Picture(NamedTuple):
     pixels: np.ndarray
     alpha: bool = False  # the last channel is opacity
     jpeg_digest: int | None = None  # of its bytes, since a JPEG's pixels depend on the scale that it is decoded at
+    nodata: float | None = None  # the value that its file says is missing
 
     @property
     def colours(self) -> np.ndarray:
@@ -90,6 +91,13 @@ def _bands_last(pixels: np.ndarray, axes: str) -> np.ndarray:
     return pixels if saved_bands_last else np.moveaxis(pixels, 0, -1)
 
 
+def _tiff_nodata(page: Any) -> float | None:
+    try:
+        return float(page.tags.valueof("GDAL_NODATA", ""))
+    except ValueError:
+        return None
+
+
 def _deep_tiff(file: BinaryIO) -> Picture | None:
     """None for the palette, 1-bit and CMYK kinds, which Pillow turns into colours."""
     import tifffile
@@ -104,12 +112,13 @@ def _deep_tiff(file: BinaryIO) -> Picture | None:
         pixels = _upright(_bands_last(series.asarray(maxworkers=1), series.axes), page.tags.valueof("Orientation"))
         if page.photometric == kinds.MINISWHITE and pixels.dtype.kind == "u":
             pixels = (2**page.bitspersample - 1) - pixels
+        nodata = _tiff_nodata(page)
         if pixels.shape[2] not in (2, 4) or not any(page.extrasamples):
-            return Picture(pixels)
+            return Picture(pixels, nodata=nodata)
         # Common writers call any fourth band alpha. Real opacity is mostly all or nothing, or even.
         last = pixels[..., -1]
         is_mask = np.mean((last == 0) | (last == last.max())) > 0.8
-        return Picture(pixels, bool(is_mask))
+        return Picture(pixels, bool(is_mask), nodata=nodata)
 
 
 def _from_file(file: BinaryIO, least_size: tuple[int, int] | None, with_digest: bool) -> Picture:
@@ -151,7 +160,7 @@ def channels_last(images: np.ndarray | torch.Tensor) -> np.ndarray:
 def as_array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
-    return np.asarray(values)
+    return values if np.ma.isMaskedArray(values) else np.asarray(values)
 
 
 def decode(image: ImageLike, least_size: tuple[int, int] | None = None, with_digest: bool = False) -> Picture:

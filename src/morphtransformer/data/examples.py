@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .decode import short_digest
+from .gaps import with_all_bands
 from .labels import class_numbers
 from .preprocessing import Preprocessing
 from .store import Stored
@@ -77,7 +78,8 @@ class Examples:
         pixels = np.empty((len(rows), *self.preprocessing.shape), self.preprocessing.dtype)
         for number, stored in enumerate(self.stores):
             if (here := which == number).any():
-                pixels[here] = self.preprocessing.conform_batch(stored.pixels[rows[here]])
+                complete = with_all_bands(stored.pixels[rows[here]], self.preprocessing.mean)
+                pixels[here] = self.preprocessing.conform_batch(complete)
         return torch.from_numpy(pixels)
 
     def digests_of_stored(self) -> np.ndarray:

@@ -80,3 +80,22 @@ def fill_values(pixels: np.ndarray, named: Sequence[float] = ()) -> list[float]:
             break
         fills.append(found[0])
     return fills
+
+
+def may_have_fills(images: np.ndarray) -> bool:
+    """False only if no image of `[N, H, W, bands]` has NaN or a fill. A sample's gaps are at least as wide as all."""
+    within = (1, 2, 3)
+    ends = np.array([images.min(within), images.max(within)], np.float64)
+    low, high = ends
+    if not (np.abs(ends) < _ABSURD).all():
+        return True
+    if images.shape[3] <= _PHOTO_BANDS and np.abs(ends).max() < _NINES[0]:
+        return False
+    if not _CUSTOMARY.isdisjoint(ends.ravel().tolist()):
+        return True
+    sample = images[:, :: 1 + images.shape[1] // 16, :: 1 + images.shape[2] // 16].reshape(len(images), -1)
+    is_inner = (sample > low[:, None]) & (sample < high[:, None])
+    inner_low, inner_high = np.where(is_inner, sample, np.inf).min(1), np.where(is_inner, sample, -np.inf).max(1)
+    stands_out = (low != 0) & (inner_low - low >= (high - inner_low) / 2)
+    stands_out |= (high != 0) & (high - inner_high >= (inner_high - low) / 2)
+    return bool(stands_out.any())

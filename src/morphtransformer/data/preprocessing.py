@@ -58,6 +58,7 @@ class Preprocessing(Checked):
     std: tuple[Annotated[float, Ge(1 / _FLOAT32_RANGE), Le(_FLOAT32_RANGE)], ...] = ()
     scale: Scale | None = None  # of the training data, as it was given
     nodata: float | None = None  # a value that the user named as missing
+    literal: bool = False  # every value is data, which is how runs of format 1 read theirs
 
     def __post_init__(self) -> None:
         if self.height * self.width > MAX_IMAGE_SIZE**2:

@@ -18,6 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from ..errors import InputError
 from .collection import Collection, Labelled
 from .decode import ImageLike, Picture, decode
+from .gaps import with_all_bands, without_gaps
 from .preprocessing import Preprocessing, is_deep
 from .scale import LEVELS, levels_of, off_scale, type_code
 
@@ -37,7 +38,7 @@ class Unreadable(NamedTuple):
 
 class Chunk(NamedTuple):
     indices: list[int]  # of the images that could be read
-    pixels: np.ndarray
+    pixels: np.ndarray  # with digests they are for a store, and a band without data is NaN
     labels: list[str]  # of Labelled images
     digests: list[int]  # if they were asked for
     levels: np.ndarray
@@ -83,6 +84,17 @@ class _Chunks(Dataset[Chunk]):
     def __len__(self) -> int:
         return math.ceil(len(self.collection) / self.size)
 
+    def _conformed(self, picture: Picture) -> tuple[Picture, np.ndarray]:
+        """The picture with its gaps filled, and its pixels as they are stored."""
+        wanted = self.preprocessing
+        picture, absent = (picture, []) if wanted.literal else without_gaps(picture, wanted.nodata)
+        pixels = wanted.conform(picture)
+        if absent:
+            if wanted.dtype == "uint8" or picture.colours.shape[2] != wanted.channels:
+                raise InputError(f"has no data in band {absent[0] + 1}")
+            pixels[..., absent] = np.nan
+        return picture, pixels
+
     def __getitem__(self, number: int) -> Chunk:
         wanted = range(number * self.size, min((number + 1) * self.size, len(self.collection)))
         pixels = np.empty((len(wanted), *self.preprocessing.shape), self.preprocessing.dtype)
@@ -94,12 +106,12 @@ class _Chunks(Dataset[Chunk]):
                 picture, label = read_picture(self.collection, index, self.preprocessing.shape[:2], self.with_digests)
                 kind = picture.pixels.shape[2] - picture.alpha, picture.pixels.dtype
                 met.add(kind)
-                pixels[len(indices)] = self.preprocessing.conform(picture)
+                whole, pixels[len(indices)] = self._conformed(picture)
             except InputError as error:
                 failures.append(Unreadable(self.collection.name(index), str(error)))
                 continue
             if is_8_bits and is_deep(kind[1]):
-                levels[len(indices)] = self.preprocessing.levels(picture.colours[None])[0]
+                levels[len(indices)] = self.preprocessing.levels(whole.colours[None])[0]
             indices.append(index)
             types.append(kind[1])
             if self.with_digests:
@@ -110,8 +122,9 @@ class _Chunks(Dataset[Chunk]):
         for channels, dtype in met:
             lossless = lossless.widened(channels, is_deep(dtype))
         pixels = pixels[: len(indices)]
-        levels = levels[: len(indices)] if is_8_bits else levels_of(pixels, list(map(type_code, types)))
-        return Chunk(indices, pixels, labels, digests, levels, failures, lossless)
+        complete = with_all_bands(pixels, self.preprocessing.mean)
+        levels = levels[: len(indices)] if is_8_bits else levels_of(complete, list(map(type_code, types)))
+        return Chunk(indices, pixels if self.with_digests else complete, labels, digests, levels, failures, lossless)
 
 
 def _in_threads(chunks: _Chunks, workers: int) -> Iterator[Chunk]:

@@ -16,11 +16,12 @@ from ..progress import progress_bar
 from .cache import IN_MEMORY_BYTES, decoded_folder, scratch_file
 from .collection import Collection
 from .decode import Picture
+from .gaps import has_gaps
 from .preprocessing import Preprocessing, is_deep
 from .reading import Unreadable, UnreadableError, read_chunks
 from .scale import LEVELS
 
-_DECODER_VERSION = 3  # raise it whenever the same file would decode to other pixels, or another digest
+_DECODER_VERSION = 4  # raise it whenever the same file would decode to other pixels, or another digest
 
 
 class Stored(NamedTuple):
@@ -40,7 +41,7 @@ class TooNarrowError(Exception):
 
 def _stored_array(collection: Collection, preprocessing: Preprocessing) -> Stored:
     """Also checks that every image can be conformed."""
-    pixels, levels = collection.images, []
+    pixels, levels = np.ma.getdata(collection.images), []
     step = max(1, IN_MEMORY_BYTES // 4 // max(pixels[0].size, math.prod(preprocessing.shape)))
     try:
         for start in range(0, len(pixels), step):
@@ -95,7 +96,8 @@ def store(collection: Collection, preprocessing: Preprocessing, lossless: bool =
         wider = preprocessing.widened(collection.images.shape[3], is_deep(collection.images.dtype))
         if lossless and wider != preprocessing:
             raise TooNarrowError(wider)
-        return _stored_array(collection, preprocessing)
+        if preprocessing.literal or not has_gaps(collection.images, preprocessing.nodata):
+            return _stored_array(collection, preprocessing)
     shape = len(collection), *preprocessing.shape
     size = math.prod(shape) * np.dtype(preprocessing.dtype).itemsize
 
@@ -108,7 +110,9 @@ def store(collection: Collection, preprocessing: Preprocessing, lossless: bool =
     if size <= IN_MEMORY_BYTES or not are_files or not os.path.isabs(collection.origin):
         with scratch_file(size) as file:
             return mapped(file, _decode_into(file, collection, preprocessing, lossless) or collection.labels)
-    identity = json.dumps([collection.origin, preprocessing.shape, preprocessing.dtype])
+    identity = json.dumps(
+        [collection.origin, preprocessing.shape, preprocessing.dtype, preprocessing.nodata, preprocessing.literal]
+    )
     folder = decoded_folder() / hashlib.sha256(identity.encode()).hexdigest()[:32]
     folder.mkdir(exist_ok=True)
     stem = f"{_files_key(collection.images)}.{_DECODER_VERSION}"

@@ -98,7 +98,7 @@ def recognise(memory: np.ndarray, decoded: Decoded) -> Recognised:
     images, is_old = decoded.images, memory["stored"].any(1)
     sides = _sides(images.digests, memory[~is_old], "digest")
     for height, width, channels, size in np.unique(memory["stored"][is_old], axis=0).tolist():
-        stored = decoded.at(Preprocessing(height, width, channels, "uint8" if size == 1 else "float32"))
+        stored = decoded.at(Preprocessing(height, width, channels, "uint8" if size == 1 else "float32", literal=True))
         sides |= _sides(stored.digests_of_stored(), memory[is_old], "digest")
     if is_old.any():  # those digests differ from one kind of CPU to the next, so a file at the same path counts too
         files = (path if os.path.isfile(path) else "" for path in map(images.name, range(len(images))))

@@ -57,7 +57,7 @@ def _decode(source: Source, names: list[str], trained: int, settings: Settings, 
     if parts[0].labels:  # refuses a single class before the slow part
         training_classes(itertools.chain.from_iterable(part.labels for part in parts[:trained]))
     typical = survey(parts[0])
-    wanted = typical.widened(expected.get("channels", 0), False)
+    wanted = replace(typical.widened(expected.get("channels", 0), False), nodata=settings.nodata)
     if settings.image_size or expected:
         height, width = (settings.image_size or expected[side] for side in ("height", "width"))
         wanted = replace(wanted, height=height, width=width)

@@ -26,12 +26,17 @@ def _source(data: Any, config: RunConfig) -> Source:
     return open_source(data, Wanted(config.settings.get("groups"), optional=True, usual_splits=is_format_1))
 
 
+def _as_it_read(config: RunConfig) -> RunConfig:
+    """For the run's own data."""
+    return replace(config, preprocessing=replace(config.preprocessing, literal=config.split.digests == "stored"))
+
+
 def resumed_data(data: Any, config: RunConfig, listing: Listing) -> TrainingData:
     source, split = _source(data, config), config.split
     names = parts_to_use(source, config.settings.get("holdout"))[0] if set(source.parts) == set(split.parts) else []
     if sum(len(source.parts[name]) for name in names) != len(listing.digests) + split.left_out_count:
         raise other_data(config.data)
-    images = Decoded.for_run([source.parts[name] for name in names], config).images
+    images = Decoded.for_run([source.parts[name] for name in names], _as_it_read(config)).images
     if split.digests == "original":
         images = replace(images.subset(listing.numbers.clip(0, len(images) - 1)), groups=listing.groups)
         is_held, twins = listing.is_held, listing.has_twin
@@ -77,7 +82,7 @@ def evaluation_images(data: Any, run: Run) -> Scored:
 
     @functools.cache
     def met(name: str) -> tuple[Decoded, Recognised]:
-        decoded = Decoded.for_run([parts[name]], config)
+        decoded = Decoded.for_run([parts[name]], _as_it_read(config))
         return decoded, recognise(memory, decoded)
 
     def is_own(name: str) -> bool:
@@ -92,6 +97,8 @@ def evaluation_images(data: Any, run: Run) -> Scored:
         name = next(name for name in ("test", "validation", "train") if name in parts)
         decoded, seen = met(name)
         groups, twins = _groups_and_twins(decoded, seen, run)
+        if decoded.images.preprocessing != config.preprocessing:
+            decoded = Decoded.for_run([parts[name]], config)
         return Scored(replace(decoded.images, groups=groups), "all" if name == "train" else name, seen.trained, twins)
     decoded, seen = met(split.part)
     chosen, unknown = seen.held_out.copy(), ~seen.trained & ~seen.held_out

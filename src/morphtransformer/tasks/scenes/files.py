@@ -105,7 +105,7 @@ def read_layers(source: Any, dimensions: int, what: str) -> Layers:
     if isinstance(source, (str, os.PathLike)):
         layers = _from_file(Path(source).expanduser(), dimensions, what)
     else:
-        layers, source = Layers(source if np.ma.isMaskedArray(source) else as_array(source)), f"the {what}"
+        layers, source = Layers(as_array(source)), f"the {what}"
     values = layers.values
     if values.ndim == 3 and dimensions == 2 and 1 in (values.shape[0], values.shape[2]):
         values = values[..., 0] if values.shape[2] == 1 else values[0]
