@@ -9,6 +9,7 @@ from samples import SMALL
 
 import morphtransformer as mt
 from morphtransformer.data.missing import fill_values, may_have_fills
+from morphtransformer.data.scale import Scale, levels_of
 
 
 def spectra(seed, bands=8):
@@ -66,3 +67,9 @@ def test_every_kind_of_gap_in_a_tile_is_filled_alike(tiles, tmp_path, no_report)
         np.testing.assert_allclose(classifier.predict_proba(given_as), expected, atol=2e-3)
     with pytest.raises(mt.InputError, match="only NaN or other no-data"):
         classifier.predict([np.full((12, 12, 6), -9999, np.int16)])
+
+
+def test_a_run_that_measured_fills_as_data_refuses_neither_them_nor_the_rest():
+    tiles = np.random.default_rng(0).random((50, 8, 8, 2), np.float32)
+    tiles[0, :4] = -9999
+    assert not Scale.estimated(tiles.mean((0, 1, 2)), tiles.std((0, 1, 2))).plainly_off(levels_of(tiles)).any()

@@ -109,6 +109,8 @@ class Scale(Checked):
         low = mean - 2 * std if signed or mean < 0 else max(0, mean - 2 * std)
         # The more the values vary, the more of the images may be nearly black.
         faintest = max(level - 2 * std, level / 4 * min(1, level / std if std else 1) ** 2)
+        if std > -mean > 0 and std > 10:  # the mark of a fill such as -9999, which hides the scale of the rest
+            return cls(types, low, mean + 2 * std, 0, std / 2, min(std**2 / -mean, 1e37), None)
         return cls(types, low, mean + 2 * std, faintest, max(level, std / 2), level + std, signed)
 
     def _is_other_integer(self, codes: np.ndarray) -> np.ndarray:
