@@ -230,7 +230,7 @@ def test_the_cache_is_reused_until_a_file_changes(tmp_path, monkeypatch):
     (root / "cat/0.png").write_bytes(buffer.getvalue())
     os.utime(root / "cat/0.png", ns=(before.st_atime_ns, before.st_mtime_ns))
     assert (picture(2, 0).tobytes(), "cat") in everything(root)
-    assert len(list((tmp_path / "cache/decoded").glob("*/*"))) == 1
+    assert len(list((tmp_path / "cache/decoded").glob("*.lossless"))) == 1
 
 
 def test_copies_stay_on_one_side(tmp_path):

@@ -1,5 +1,7 @@
 """Bringing pictures to the model's size, channels and scale, in the same way for training and prediction."""
 
+import functools
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
@@ -12,7 +14,8 @@ from torch.nn import functional
 from ..checks import Checked
 from ..errors import InputError
 from ..settings import MAX_IMAGE_SIZE
-from .decode import Picture
+from .decode import Decoder, Picture
+from .decode.picture import STRIP_VALUES, strips
 from .scale import EIGHT_BITS, LEVELS, Scale, levels_of, type_code
 
 RESIZE_RULE = "stretch the whole upright image to height x width, bilinear with antialiasing; never crop"
@@ -35,15 +38,35 @@ def _unit_scale(pixels: np.ndarray) -> np.ndarray:
     return values
 
 
-def _flattened(pixels: np.ndarray) -> np.ndarray:
-    """Transparency becomes white, or black behind a shape that would vanish on white."""
-    if pixels.dtype == np.uint8 and pixels[..., -1].min() == 255:
+def _backdrop(parts: list[np.ndarray]) -> float | None:
+    """White, or black behind a shape that would vanish on white. None if nothing shows through."""
+    if all(part.dtype == np.uint8 and part[..., -1].min() == 255 for part in parts):
+        return None
+    shown = covered = 0.0
+    for values in map(_unit_scale, parts):
+        shown += (values[..., :-1] * values[..., -1:]).mean() * len(values)
+        covered += values[..., -1].mean() * len(values)
+    return 0 if shown > 0.85 * covered else 1
+
+
+def _flattened(pixels: np.ndarray, backdrop: float | None) -> np.ndarray:
+    if backdrop is None:
         return pixels[..., :-1]
     values = _unit_scale(pixels)
-    colours, opacity = values[..., :-1], values[..., -1:]
-    shown = colours * opacity
-    is_pale = shown.mean() > 0.85 * opacity.mean()
-    return shown if is_pale else shown + (1 - opacity)
+    shown = values[..., :-1] * values[..., -1:]
+    return shown + (1 - values[..., -1:]) if backdrop else shown
+
+
+def _resized(pixels: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+    if pixels.shape[1:3] == size:
+        return pixels
+    if (
+        pixels.shape[1] * size[1] > max(4 * STRIP_VALUES, pixels.shape[1] * pixels.shape[2])
+        and size[0] < pixels.shape[1]
+    ):
+        pixels = _resized(pixels, (size[0], pixels.shape[2]))  # torch would widen a tall, thin picture first
+    images = torch.from_numpy(np.require(pixels, requirements=("C", "W"))).permute(0, 3, 1, 2)
+    return functional.interpolate(images, size, mode="bilinear", antialias=True).permute(0, 2, 3, 1).numpy()
 
 
 @dataclass(frozen=True)
@@ -58,7 +81,8 @@ class Preprocessing(Checked):
     std: tuple[Annotated[float, Ge(1 / _FLOAT32_RANGE), Le(_FLOAT32_RANGE)], ...] = ()
     scale: Scale | None = None  # of the training data, as it was given
     nodata: float | None = None  # a value that the user named as missing
-    literal: bool = False  # every value is data, which is how runs of format 1 read theirs
+    literal: bool = False  # files and values are taken just as format 1 took them
+    declared_depth: bool = True  # of a TIFF; a deep model of format 1 learnt without it
 
     def __post_init__(self) -> None:
         if self.height * self.width > MAX_IMAGE_SIZE**2:
@@ -68,16 +92,32 @@ class Preprocessing(Checked):
     def shape(self) -> tuple[int, int, int]:
         return self.height, self.width, self.channels
 
+    @property
+    def decoders(self) -> tuple[Decoder, ...]:
+        """To try in turn. A model of format 1 may have learnt a TIFF's rows, or its sibling files, as bands."""
+        own: Decoder = "current" if self.declared_depth else "undeclared depth"
+        return ("format 1", own) if self.literal else (own,) if self.declared_depth else (own, "format 1")
+
+    def takes_channels(self, channels: int) -> bool:
+        return channels == self.channels or {channels, self.channels} == {1, 3}
+
     def widened(self, channels: int, deep: bool) -> "Preprocessing":
         """What also holds colour, or more than 8 bits, without loss."""
         colour = self.channels == 1 and channels == 3
         return replace(self, channels=3 if colour else self.channels, dtype="float32" if deep else self.dtype)
 
     def conform(self, picture: Picture) -> np.ndarray:
+        """A large one is narrowed a strip at a time. Resizing goes across and then down, so nothing changes."""
         pixels = picture.pixels
+        parts = [pixels[rows] for rows in strips(len(pixels), pixels[0].size)]
+        flat: Iterable[np.ndarray] = parts
         if picture.alpha and pixels.shape[2] != self.channels:
-            pixels = _flattened(pixels)
-        return self.conform_batch(pixels[None])[0]
+            flat = map(functools.partial(_flattened, backdrop=_backdrop(parts)), parts)
+        if len(parts) == 1:
+            return self.conform_batch(next(iter(flat))[None])[0]
+        width = min(self.width, pixels.shape[1])
+        narrowed = [_resized(self.conform_values(part[None]), (len(part), width)) for part in flat]
+        return self._fitted(np.concatenate(narrowed, 1))[0]
 
     def levels(self, given: np.ndarray) -> np.ndarray:
         """Of a batch as it was given. 8-bit images need none to suit an 8-bit model, and count as blank."""
@@ -96,7 +136,7 @@ class Preprocessing(Checked):
     def conform_values(self, pixels: np.ndarray) -> np.ndarray:
         """All of `conform_batch` that can fail."""
         channels = pixels.shape[3]
-        if channels != self.channels and {channels, self.channels} != {1, 3}:
+        if not self.takes_channels(channels):
             raise InputError(f"has {channels} channels, but the model's images have {self.channels}")
         if pixels.dtype == np.bool_:
             pixels = pixels.astype(np.uint8) * np.uint8(255)
@@ -114,11 +154,10 @@ class Preprocessing(Checked):
         return pixels
 
     def conform_batch(self, pixels: np.ndarray) -> np.ndarray:
-        pixels = self.conform_values(pixels)
-        if pixels.shape[1:3] != self.shape[:2]:
-            images = torch.from_numpy(np.require(pixels, requirements=("C", "W"))).permute(0, 3, 1, 2)
-            resized = functional.interpolate(images, self.shape[:2], mode="bilinear", antialias=True)
-            pixels = resized.permute(0, 2, 3, 1).numpy()
+        return self._fitted(self.conform_values(pixels))
+
+    def _fitted(self, pixels: np.ndarray) -> np.ndarray:
+        pixels = _resized(pixels, self.shape[:2])
         return pixels.repeat(3, axis=3) if pixels.shape[3] < self.channels else pixels
 
     def measured_on(self, stored: Tensor) -> "Preprocessing":

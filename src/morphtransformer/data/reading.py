@@ -1,5 +1,7 @@
 """Decoding many images in parallel, in order, holding only a few chunks at a time."""
 
+import contextlib
+import functools
 import math
 import multiprocessing
 import os
@@ -17,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 
 from ..errors import InputError
 from .collection import Collection, Labelled
-from .decode import ImageLike, Picture, decode
+from .decode import Decoder, ImageLike, Picture, decode
 from .gaps import with_all_bands, without_gaps
 from .preprocessing import Preprocessing, is_deep
 from .scale import LEVELS, levels_of, off_scale, type_code
@@ -65,13 +67,25 @@ class UnreadableError(InputError):
 
 
 def read_picture(
-    collection: Collection, index: int, least_size: tuple[int, int] | None, with_digest: bool = False
+    collection: Collection,
+    index: int,
+    least_size: tuple[int, int] | None,
+    with_digest: bool = False,
+    decoder: Decoder = "current",
 ) -> tuple[Picture, str | None]:
     item = collection.images[index]
     if isinstance(collection.images, np.ndarray):
         return Picture(item), None
     image, label = item if isinstance(item, Labelled) else (item, None)
-    return decode(image, least_size, with_digest), label
+    return decode(image, least_size, with_digest, decoder), label
+
+
+class _Read(NamedTuple):
+    pixels: np.ndarray  # conformed
+    channels: int  # as it came
+    dtype: np.dtype
+    label: str | None
+    digest: int | None
 
 
 @dataclass
@@ -95,35 +109,50 @@ class _Chunks(Dataset[Chunk]):
             pixels[..., absent] = np.nan
         return picture, pixels
 
+    def _decoded(self, index: int) -> tuple[Picture, str | None]:
+        wanted = self.preprocessing
+        read = functools.partial(read_picture, self.collection, index, wanted.shape[:2], self.with_digests)
+        for decoder in wanted.decoders:
+            with contextlib.suppress(InputError):
+                picture, label = read(decoder)
+                if wanted.takes_channels(picture.colours.shape[2]) or picture.pixels.shape[2] == wanted.channels:
+                    return picture, label
+        return read("current")  # for the reason
+
+    def _read(self, index: int, levels: np.ndarray) -> _Read:
+        """Fills in `levels` for an 8-bit model. The picture, which may be large, is gone when this returns."""
+        picture, label = self._decoded(index)
+        (whole, pixels), dtype = self._conformed(picture), picture.pixels.dtype
+        if self.preprocessing.dtype == "uint8" and is_deep(dtype):
+            levels[:] = self.preprocessing.levels(whole.colours[None])
+        digest = picture.digest if self.with_digests else None
+        return _Read(pixels, picture.pixels.shape[2] - picture.alpha, dtype, label, digest)
+
     def __getitem__(self, number: int) -> Chunk:
         wanted = range(number * self.size, min((number + 1) * self.size, len(self.collection)))
         pixels = np.empty((len(wanted), *self.preprocessing.shape), self.preprocessing.dtype)
+        levels = np.zeros(len(wanted), LEVELS)
         indices: list[int] = []
-        labels, digests, failures, types, met = [], [], [], [], set()
-        levels, is_8_bits = np.zeros(len(wanted), LEVELS), self.preprocessing.dtype == "uint8"
+        labels, digests, failures, kinds = [], [], [], []
         for index in wanted:
+            row = len(indices)
             try:
-                picture, label = read_picture(self.collection, index, self.preprocessing.shape[:2], self.with_digests)
-                kind = picture.pixels.shape[2] - picture.alpha, picture.pixels.dtype
-                met.add(kind)
-                whole, pixels[len(indices)] = self._conformed(picture)
+                pixels[row], channels, dtype, label, digest = self._read(index, levels[row : row + 1])
             except InputError as error:
                 failures.append(Unreadable(self.collection.name(index), str(error)))
                 continue
-            if is_8_bits and is_deep(kind[1]):
-                levels[len(indices)] = self.preprocessing.levels(whole.colours[None])[0]
             indices.append(index)
-            types.append(kind[1])
-            if self.with_digests:
-                digests.append(picture.digest)
+            kinds.append((channels, dtype))
+            if digest is not None:
+                digests.append(digest)
             if label is not None:
                 labels.append(label)
-        lossless = self.preprocessing
-        for channels, dtype in met:
+        lossless, pixels, levels = self.preprocessing, pixels[: len(indices)], levels[: len(indices)]
+        for channels, dtype in set(kinds):
             lossless = lossless.widened(channels, is_deep(dtype))
-        pixels = pixels[: len(indices)]
         complete = with_all_bands(pixels, self.preprocessing.mean)
-        levels = levels[: len(indices)] if is_8_bits else levels_of(complete, list(map(type_code, types)))
+        if self.preprocessing.dtype != "uint8":
+            levels = levels_of(complete, [type_code(dtype) for _, dtype in kinds])
         return Chunk(indices, pixels if self.with_digests else complete, labels, digests, levels, failures, lossless)
 
 

@@ -8,20 +8,19 @@ from collections.abc import Callable
 from typing import IO, NamedTuple
 
 import numpy as np
-from filelock import FileLock
 
 from ..errors import InputError
-from ..files import atomic_file
 from ..progress import progress_bar
-from .cache import IN_MEMORY_BYTES, decoded_folder, scratch_file
+from .cache import IN_MEMORY_BYTES, scratch_file
 from .collection import Collection
 from .decode import Picture
+from .entries import Entry, keep_while
 from .gaps import has_gaps
 from .preprocessing import Preprocessing, is_deep
 from .reading import Unreadable, UnreadableError, read_chunks
 from .scale import LEVELS
 
-_DECODER_VERSION = 4  # raise it whenever the same file would decode to other pixels, or another digest
+_DECODER_VERSION = 5  # raise it whenever the same file would decode to other pixels, or another digest
 
 
 class Stored(NamedTuple):
@@ -54,7 +53,9 @@ def _stored_array(collection: Collection, preprocessing: Preprocessing) -> Store
     return Stored(pixels, digests, collection.labels, collection.name, np.concatenate(levels))
 
 
-def _decode_into(file: IO[bytes], collection: Collection, preprocessing: Preprocessing, lossless: bool) -> list[str]:
+def _decode_into(
+    write: Callable[[bytes | memoryview], object], collection: Collection, preprocessing: Preprocessing, lossless: bool
+) -> list[str]:
     """Writes the pixels, the digests, then the levels. Returns the labels that came with the images."""
     failures: list[Unreadable] = []
     digests, levels, labels = [], [], []
@@ -67,13 +68,12 @@ def _decode_into(file: IO[bytes], collection: Collection, preprocessing: Preproc
             labels += chunk.labels
             digests.append(np.array(chunk.digests, "<u8"))
             levels.append(chunk.levels)
-            file.write(chunk.pixels.data)
+            write(chunk.pixels.data)
             bar.advance(task, len(chunk.indices) + len(chunk.failures))
     if failures:
         raise UnreadableError(failures)
-    file.write(np.concatenate(digests).data)
-    file.write(np.concatenate(levels).tobytes())
-    file.flush()
+    write(np.concatenate(digests).data)
+    write(np.concatenate(levels).tobytes())
     return labels
 
 
@@ -83,7 +83,8 @@ def _files_key(paths: list[str]) -> str:
     for path in paths:
         try:
             status = os.stat(path)
-            key.update(f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0".encode())
+            times = status.st_mtime_ns, status.st_ctime_ns
+            key.update(f"{status.st_dev} {status.st_ino} {status.st_size} {times}\0".encode())
         except OSError:
             key.update(b"missing\0")
         key.update(os.fsencode(os.path.basename(path)))
@@ -109,20 +110,15 @@ def store(collection: Collection, preprocessing: Preprocessing, lossless: bool =
     are_files = isinstance(collection.images, list) and all(isinstance(image, str) for image in collection.images)
     if size <= IN_MEMORY_BYTES or not are_files or not os.path.isabs(collection.origin):
         with scratch_file(size) as file:
-            return mapped(file, _decode_into(file, collection, preprocessing, lossless) or collection.labels)
-    identity = json.dumps(
-        [collection.origin, preprocessing.shape, preprocessing.dtype, preprocessing.nodata, preprocessing.literal]
-    )
-    folder = decoded_folder() / hashlib.sha256(identity.encode()).hexdigest()[:32]
-    folder.mkdir(exist_ok=True)
-    stem = f"{_files_key(collection.images)}.{_DECODER_VERSION}"
-    checked, unchecked = folder / f"{stem}.lossless", folder / f"{stem}.pixels"
-    with FileLock(folder.with_suffix(".lock")):
-        path = checked if lossless or checked.exists() else unchecked
-        if not path.exists() or path.stat().st_size != size + (8 + LEVELS.itemsize) * len(collection):
-            for outdated in folder.iterdir():
-                outdated.unlink()
-            with atomic_file(path) as file:
-                _decode_into(file, collection, preprocessing, lossless)
-        with path.open("rb") as file:
-            return mapped(file, collection.labels)
+            labels = _decode_into(file.write, collection, preprocessing, lossless)
+            file.flush()
+            return mapped(file, labels or collection.labels)
+    form = [preprocessing.shape, preprocessing.dtype, preprocessing.nodata, preprocessing.decoders, _DECODER_VERSION]
+    entry = Entry.of(json.dumps([collection.origin, form]), json.dumps([_files_key(collection.images), form]))
+    # What was checked to lose nothing also serves those who do not mind.
+    kinds = ("lossless",) if lossless else ("lossless", "pixels")
+    whole = size + (8 + LEVELS.itemsize) * len(collection)
+    with entry.opened(kinds, whole, lambda write: _decode_into(write, collection, preprocessing, lossless)) as file:
+        stored = mapped(file, collection.labels)
+        keep_while(stored.pixels, file)
+        return stored

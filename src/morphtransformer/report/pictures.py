@@ -10,6 +10,7 @@ from PIL import Image
 
 # Okabe and Ito's colours, which stay apart under colour blindness, and three more.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#882255", "#999933", "#777777")
+_THUMBNAIL_SIDE = 128
 
 
 class Line(NamedTuple):
@@ -54,7 +55,8 @@ def viewable(pixels: np.ndarray) -> np.ndarray:
 
 def thumbnail(pixels: np.ndarray) -> str:
     image = Image.fromarray(viewable(pixels))
-    image.thumbnail((128, 128))
+    shrink = min(1, _THUMBNAIL_SIDE / max(image.size))
+    image = image.resize((max(1, round(image.width * shrink)), max(1, round(image.height * shrink))))
     image.save(buffer := io.BytesIO(), "PNG")
     return _uri("png", buffer.getvalue())
 

@@ -31,12 +31,19 @@ def _cube_scale_from_1(scene: dict[str, Any]) -> dict[str, Any] | None:
     return None if is_centred else asdict(Scale.estimated(means.tolist(), (means / 2).tolist()))
 
 
+def _preprocessing_from_1(old: dict[str, Any]) -> dict[str, Any]:
+    stored = old["preprocessing"]
+    is_ordinary = stored["dtype"] == "uint8" and stored["channels"] in (1, 3)
+    scale = old["scene"] and _cube_scale_from_1(old["scene"])
+    return stored | {"scale": scale, "declared_depth": is_ordinary}
+
+
 def _from_1(old: dict[str, Any]) -> dict[str, Any]:
     return old | {
         "task": "scene" if old["scene"] else "images",
         "scene": old["scene"] and old["scene"] | {"band_loadings": None},
         "architecture": old["architecture"] and _architecture_from_1(old["architecture"]),
-        "preprocessing": old["preprocessing"] | {"scale": old["scene"] and _cube_scale_from_1(old["scene"])},
+        "preprocessing": _preprocessing_from_1(old),
         "split": old["split"] | {"digests": "stored", "left_out_count": 0},
         "recipe": _RECIPE_1 | old["recipe"] | {"adamw_heads": "last", "flips": bool(old["recipe"]["flips"])},
     }

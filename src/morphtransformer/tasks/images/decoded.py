@@ -35,6 +35,7 @@ def survey(collection: Collection) -> Preprocessing:
             picture, _ = read_picture(collection, index, (_LARGEST_DEFAULT_SIDE,) * 2)
             shapes.append((*picture.pixels.shape[:2], picture.pixels.shape[2] - picture.alpha))
             deep |= is_deep(picture.pixels.dtype)
+            del picture  # before the next is decoded
     heights, widths, bands = zip(*shapes or [(1, 1, 1)], strict=True)
     height, width = float(np.median(heights)), float(np.median(widths))
     shrink = min(1, _LARGEST_DEFAULT_SIDE / math.sqrt(height * width))
