@@ -27,6 +27,11 @@ def seeded():
 
 
 @pytest.fixture
+def in_tmp(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
 def no_report(monkeypatch):
     """Drawing a report takes longer than training on a toy set."""
     monkeypatch.setattr("morphtransformer.tasks.task.write_report", lambda *_: None)

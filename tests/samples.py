@@ -1,10 +1,14 @@
 """Small data sets, made on the spot."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 import scipy.ndimage
 from PIL import Image, ImageEnhance
 
 from morphtransformer.data.examples import Examples
+from morphtransformer.data.sources import open_source
 
 SMALL = {"widths": (8, 8, 16), "depths": (0, 1, 1)}
 
@@ -59,6 +63,23 @@ def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
     return path
+
+
+def touch(*paths):
+    """Empty files, for readers that only list them."""
+    for path in map(Path, paths):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+
+
+def found_in(data):
+    """Each split's paths, from the working folder, with their labels."""
+    return {
+        name: {
+            Path(os.path.relpath(path)).as_posix(): label for path, label in zip(part.images, part.labels, strict=True)
+        }
+        for name, part in open_source(data).parts.items()
+    }
 
 
 def class_folders(root, classes=("cat", "dog"), count=10, first_seed=0):

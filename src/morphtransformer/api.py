@@ -90,7 +90,7 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
             task, start = _resumed(data, run, settings, ranks)
         config, classifier = task.config, _of_task(task.name, "Classifier")
         try:
-            announce(config, task.model, ranks)
+            announce(config, task.data, task.model, ranks)
             task.model.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
             position = fit(run, config, task.lesson(ranks, is_new), start, ranks, began)
             task.conclude(classifier(run, config, task.model, ranks.device), position, ranks)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..progress import say
 from .decode import ImageLike
 
 SPLIT_NAMES = {
@@ -50,6 +51,17 @@ def splits_named(names: Iterable[str], usual_only: bool = False) -> dict[str, st
     return found
 
 
+def split_in(text: str) -> str | None:
+    """The split that the last such word of a path or a name stands for, as in `data/train_images` or `valLabels`."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", text)
+    return next((SPLIT_NAMES[word.lower()] for word in reversed(words) if word.lower() in SPLIT_NAMES), None)
+
+
+def say_left_out(count: int, thing: str, why: str) -> None:
+    if count:
+        say(f"Left out: {count:,} {thing}{'s' * (count > 1)} {why}.")
+
+
 class Labelled(NamedTuple):
     """An item of a torch Dataset, whose label is known only once it is read."""
 
@@ -89,3 +101,4 @@ class Source:
     parts: dict[str, Collection]  # by "train", "validation" and "test"; unsplit data is all "train"
     class_order: tuple[str, ...] = ()
     flips: bool = False  # known to keep its class in a mirror
+    is_of_folders: bool = False  # the user has made a folder of each class, so they are meant as classes

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..data.splits import TrainingData
 from ..devices import has_fast_bfloat16, has_triton
 from ..models import parameter_count
 from ..progress import say
@@ -19,19 +20,17 @@ from .loop import Lesson, Loop
 from .optimisers import build_optimisers
 from .ranks import Ranks
 from .schedule import Position, Schedule
+from .summary import summary
 
 _WIDEST_STRIDE = 64  # of a whole network
 _COMPILE_FROM_STEPS, _COMPILE_FROM_SECONDS = 10_000, 600  # compiling takes about a minute
 
 
-def announce(config: RunConfig, model: nn.Module, ranks: Ranks) -> None:
-    (height, width, channels), recipe = config.preprocessing.shape, config.recipe
+def announce(config: RunConfig, data: TrainingData, model: nn.Module, ranks: Ranks) -> None:
+    recipe = config.recipe
     budget = f"{recipe.epochs} epochs" if recipe.epochs else f"{recipe.seconds:g} seconds"
     where = f"{ranks.count} x {ranks.device.type}" if ranks.count > 1 else ranks.device
-    say(
-        f"{config.split.train_count:,} training and {config.split.held_out_count:,} held-out images,"
-        f" {len(config.classes)} classes, at {width} x {height} x {channels}."
-    )
+    say(summary(config, data))
     say(f"Training {config.title} ({parameter_count(model):,} parameters) for {budget} on {where}.")
 
 

@@ -1,4 +1,4 @@
-"""Sources that hold their pixels: `(X, y)`, `.npz` and `.mat` files, and torch Datasets."""
+"""Sources that hold their pixels: `(X, y)`, and `.npz` and `.mat` files."""
 
 import shutil
 import zipfile
@@ -9,17 +9,26 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import IterableDataset, Subset
 
 from ...errors import InputError, listed
 from ..cache import IN_MEMORY_BYTES, scratch_file
-from ..collection import Collection, Labelled, Source, splits_named
+from ..collection import Collection, Source, plain, splits_named
 from ..decode import as_array, channels_last
 from ..labels import class_name
 from .columns import Wanted, as_text, read_columns, with_groups
 
-_IMAGE_KEYS = ("x", "images", "image", "imgs", "data", "arr_0")
-_LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
+IMAGE_KEYS = ("x", "images", "image", "imgs", "data", "arr_0")
+LABEL_KEYS = ("y", "labels", "label", "targets", "target", "arr_1")
+_NAME_KEYS = (
+    "classes",
+    "classnames",
+    "labelnames",
+    "targetnames",
+    "categories",
+    "categorynames",
+    "classlabels",
+    "names",
+)
 
 
 def as_images(images: Any) -> Any:
@@ -34,7 +43,7 @@ def as_images(images: Any) -> Any:
 
 
 def labelled_images(images: Any, labels: Any, origin: str = "X", names: Sequence[str] | None = None) -> Collection:
-    values = as_array(labels).tolist() if isinstance(labels, (np.ndarray, torch.Tensor)) else list(labels)
+    values = as_array(labels).tolist() if hasattr(labels, "ndim") else list(labels)
     images = as_images(images)
     if len(images) != len(values) or not values:
         raise InputError(f"there are {len(images)} images and {len(values)} labels; give one label for each image")
@@ -42,27 +51,53 @@ def labelled_images(images: Any, labels: Any, origin: str = "X", names: Sequence
 
 
 def _is_known(name: str) -> bool:
-    return name in ("classes", "class_names") or bool({name, *name.split("_")} & set(_LABEL_KEYS))
+    return plain(name) in _NAME_KEYS or bool({name, *name.split("_")} & set(LABEL_KEYS))
+
+
+def _class_names(arrays: Mapping[str, np.ndarray], labels: list[np.ndarray], path: Path) -> list[Any] | None:
+    """With a place for 0 first, if the labels count from 1 as MATLAB's do."""
+    named = {plain(key): array for key, array in arrays.items()}
+    counts = {len(each) for each in labels}
+    # An array as long as the labels is about the images.
+    key = next((k for k in _NAME_KEYS if k in named and (k in _NAME_KEYS[:2] or named[k].size not in counts)), None)
+    if key is None or not labels or any(each.ndim > 1 or each.dtype.kind not in "iuf" for each in labels):
+        return named[key].ravel().tolist() if key else None
+    names, numbers = named[key].ravel().tolist(), np.concatenate(labels)
+    if 0 in numbers:
+        return names
+    if len(names) in numbers:
+        return ["", *names]
+    if path.suffix.lower() == ".mat":
+        raise InputError(
+            f"the labels in {path} could count its {len(names)} class names from 0 or from 1; store names as the labels"
+        )
+    return names
 
 
 def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path, wanted: Wanted) -> Source:
     arrays = {key.lower(): array for key, array in arrays.items()}
-    names = next((arrays[key].tolist() for key in ("classes", "class_names") if key in arrays), None)
 
     def find(keys: tuple[str, ...], split: str) -> np.ndarray | None:
         spellings = (name for key in keys for name in ((f"{key}_{split}", f"{split}_{key}") if split else (key,)))
         return next((arrays[name] for name in spellings if name in arrays), None)
 
-    parts = {}
-    by_word = splits_named((word for key in arrays for word in key.split("_")), wanted.usual_splits)
+    found = {}
+    by_word = splits_named((word for key in arrays for word in key.split("_")), wanted.format_1)
     for split in ("", *sorted(by_word)):
-        images, labels = find(_IMAGE_KEYS, split), find(_LABEL_KEYS, split)
-        if images is None or labels is None:
-            continue
-        labels = labels.ravel() if labels.size in labels.shape else labels
-        if images.shape == (32, 32, 3, len(labels)):  # SVHN's layout, in which 10 stands for the digit 0
-            images, labels = (np.moveaxis(images, -1, 0), labels if 0 in labels else np.where(labels == 10, 0, labels))
-        part = by_word.get(split, "train")
+        images, labels = find(IMAGE_KEYS, split), find(LABEL_KEYS, split)
+        if images is not None and labels is not None:
+            found[by_word.get(split, "train")] = images, labels.ravel() if labels.size in labels.shape else labels
+    if wanted.format_1:
+        names = next((arrays[key].tolist() for key in ("classes", "class_names") if key in arrays), None)
+    else:
+        names = _class_names(arrays, [labels for _, labels in found.values()], path)
+    parts = {}
+    for part, (images, labels) in found.items():
+        is_svhn = images.shape == (32, 32, 3, len(labels))
+        if is_svhn and (wanted.format_1 or not names) and labels.dtype.kind in "iuf" and 0 not in labels:
+            labels = np.where(labels == 10, 0, labels)  # its 10 stands for the digit 0
+        if is_svhn or (images.ndim > 2 and len(images) != len(labels) == images.shape[-1]):  # MATLAB's order
+            images = np.moveaxis(images, -1, 0)
         parts[part] = labelled_images(images, labels, f"{path}:{part}", names)
     if not parts:
         raise InputError(
@@ -74,7 +109,7 @@ def _from_named_arrays(arrays: Mapping[str, np.ndarray], path: Path, wanted: Wan
     (whole,) = parts.values()
     beside = {name: array.ravel() for name, array in arrays.items() if array.size == len(whole) in array.shape}
     columns = {name: list(map(as_text, array)) for name, array in beside.items() if not _is_known(name)}
-    splits = read_columns(whole, columns, wanted, lambda row: f"{path}, image {row}", is_split=wanted.usual_splits)
+    splits = read_columns(whole, columns, wanted, lambda row: f"{path}, image {row}", is_split=wanted.format_1)
     return replace(whole, origin=str(path)).divided(splits) if splits else Source(parts)
 
 
@@ -102,7 +137,15 @@ def read_npz(path: Path, wanted: Wanted) -> Source:
     return _from_named_arrays(arrays, path, wanted)
 
 
-def mat_arrays(path: Path) -> dict[str, np.ndarray]:
+def _as_words(array: np.ndarray) -> np.ndarray | None:
+    """MATLAB keeps text as a cell array, or as rows that are padded with spaces."""
+    cells = [np.ravel(cell) for cell in array.ravel()] if array.dtype.kind in "OU" else []
+    if not cells or any(cell.dtype.kind != "U" or cell.size > 1 for cell in cells):
+        return None
+    return np.array(["".join(cell).strip() for cell in cells])
+
+
+def mat_arrays(path: Path, with_text: bool = False) -> dict[str, np.ndarray]:
     from scipy.io import loadmat
 
     try:
@@ -111,43 +154,10 @@ def mat_arrays(path: Path) -> dict[str, np.ndarray]:
         raise InputError(f"{path} is in MATLAB's version 7.3 format; save it with -v7, or as NumPy arrays") from None
     except Exception as error:  # SciPy raises all kinds on damaged files
         raise InputError(f"cannot read {path} as a MATLAB file ({error})") from None
-    return {
-        key: value for key, value in contents.items() if isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-    }
+    arrays = {key: value for key, value in contents.items() if isinstance(value, np.ndarray)}
+    texts = {key: words for key, array in arrays.items() if with_text and (words := _as_words(array)) is not None}
+    return {key: array for key, array in arrays.items() if array.dtype.kind in "biuf"} | texts
 
 
 def read_mat(path: Path, wanted: Wanted) -> Source:
-    return _from_named_arrays(mat_arrays(path), path, wanted)
-
-
-class _DatasetItems:
-    def __init__(self, dataset: Any, names: Sequence[str] | None) -> None:
-        self._dataset, self._names = dataset, names
-
-    def __len__(self) -> int:
-        return len(self._dataset)
-
-    def __getitem__(self, index: int) -> Labelled:
-        with torch.random.fork_rng(devices=[]):  # a random transform must give a resumed run the same images
-            torch.default_generator.manual_seed(index)
-            try:
-                item = self._dataset[index]
-            except OSError as error:
-                raise InputError(str(error)) from error
-        if isinstance(item, Mapping):
-            item = [next((item[key] for key in keys if key in item), None) for keys in (_IMAGE_KEYS, _LABEL_KEYS)]
-        if not isinstance(item, (tuple, list)) or len(item) < 2:
-            raise InputError("a Dataset must give (image, label) pairs")
-        return Labelled(item[0], class_name(item[1], self._names))
-
-
-def read_dataset(dataset: Any) -> Source:
-    whole = dataset
-    while isinstance(whole, Subset):
-        whole = whole.dataset
-    # A target transform may renumber the classes, and then their names no longer fit.
-    names = None if getattr(whole, "target_transform", None) else getattr(whole, "classes", None)
-    items = _DatasetItems(list(dataset) if isinstance(dataset, IterableDataset) else dataset, names)
-    if not len(items):
-        raise InputError("the Dataset is empty")
-    return Source({"train": Collection(items, origin="dataset")})
+    return _from_named_arrays(mat_arrays(path, with_text=not wanted.format_1), path, wanted)

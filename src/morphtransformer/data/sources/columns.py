@@ -17,7 +17,7 @@ Columns = Mapping[str, Sequence[str]]
 _SPLIT_HEADERS = ("split", "set", "subset")
 _GROUP_HEADERS = ("group", "groups", "groupid")
 _FLAG_HEADER = re.compile(r"(is[\W_]*|(?:in|for|use[\W_]*for|use)[\W_]+)?(.+?)[\W_]*(image|img|flag)?")
-_TRUTH = {
+TRUTH = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0", ""), False),
 }
@@ -26,11 +26,11 @@ _NUMBERED = {"0": "train", "1": "validation", "2": "test"}  # as in CelebA's `pa
 
 
 class Wanted(NamedTuple):
-    """The groups that the user asked for: a column's name, values, a function, or None for the usual column."""
+    """What the data is read for."""
 
-    groups: Any = None
-    optional: bool = False  # a run's column need not be in other data
-    usual_splits: bool = False  # only those that the release of format 1 read, so that its runs find their data
+    groups: Any = None  # a column's name, values, a function, or None for the usual column
+    classes: tuple[str, ...] = ()  # of the run that exists already, if one does
+    format_1: bool = False  # read as the release of format 1 did, so that its runs find their data
 
 
 def as_text(value: Any) -> str:
@@ -60,12 +60,16 @@ def _by_words(header: str, cells: Sequence[str], where: Callable[[int], str]) ->
     return [splits[cell] or "" for cell in cells]
 
 
+def _flag_words(header: str) -> re.Match[str] | None:
+    return _FLAG_HEADER.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header).lower())
+
+
 def _by_flag(header: str, cells: Sequence[str], where: Callable[[int], str]) -> tuple[str, list[bool]] | None:
     """For a column such as `is_valid`: its split, and which rows are in it."""
-    found = _FLAG_HEADER.fullmatch(re.sub(r"(?<=[a-z])(?=[A-Z])", "_", header).lower())
+    found = _flag_words(header)
     if not found or not (split := split_named(found[2])):
         return None
-    flags = [_TRUTH.get(cell.lower()) for cell in cells]
+    flags = [TRUTH.get(cell.lower()) for cell in cells]
     if None in flags and found[1]:
         row = flags.index(None)
         raise InputError(f"{where(row)} has {cells[row]!r} in {header!r}; use true or false")
@@ -79,6 +83,16 @@ def _by_flag(header: str, cells: Sequence[str], where: Callable[[int], str]) -> 
                 f"{header!r} is mostly true, so it may not be a split; rename it, or give a 'split' of train and val"
             )
     return split, [bool(flag) for flag in flags]
+
+
+def is_about_splits(header: str, cells: Sequence[str]) -> bool:
+    is_flag = (found := _flag_words(header)) is not None and split_named(found[2]) is not None
+    named = {cell: split_named(cell) for cell in set(cells[:: len(cells) // 1000 + 1]) if cell}
+    return is_flag or plain(header) in _SPLIT_HEADERS or (all(named.values()) and "train" in named.values())
+
+
+def is_about_groups(header: str, wanted: Wanted) -> bool:
+    return plain(header) in _GROUP_HEADERS or (isinstance(wanted.groups, str) and plain(header) == plain(wanted.groups))
 
 
 def _stated(columns: Columns, where: Callable[[int], str]) -> tuple[list[str] | None, list[str]]:
@@ -131,7 +145,7 @@ def read_columns(
     """
     others = {header: cells for header, cells in columns.items() if header not in known}
     usual = {header: cells for header, cells in others.items() if plain(header) in _SPLIT_HEADERS}
-    splits, used = (None, []) if is_split else _stated(usual if wanted.usual_splits else others, where)
+    splits, used = (None, []) if is_split else _stated(usual if wanted.format_1 else others, where)
     if splits and len(set(splits)) > 1:
         say(f"The split is that of the column {listed(used)}.")
     groups = wanted.groups
@@ -140,7 +154,7 @@ def read_columns(
     elif groups != NO_GROUPS:
         named = [header for header in columns if groups is not None and plain(header) == plain(groups)]
         named.sort(key=lambda header: header != groups)
-        if groups is not None and not named and not wanted.optional:
+        if groups is not None and not named and not wanted.classes:  # a run's column need not be in other data
             having = f"its columns are {listed(columns, 40)}" if columns else "give a table of paths, labels and groups"
             raise InputError(f"the data has no column {groups!r} for --groups; {having}")
         named = named or [header for header in others if plain(header) in _GROUP_HEADERS]

@@ -1,79 +1,76 @@
 """Folders of class folders, with or without a level of train, validation and test folders."""
 
 import os
-from collections.abc import Iterator
+import re
+from os.path import join
 from pathlib import Path
 
 from ...errors import InputError, listed
 from ...progress import say
-from ..collection import Collection, Source, split_named, splits_named
-from ..decode import IMAGE_SIGNATURE
+from ..collection import Collection, Source, plain, say_left_out, split_named, splits_named
 from ..labels import class_name
+from .listing import below, by_folder
 
-# Some of these cannot be read. They are images all the same, so they are reported and not passed over.
-_IMAGE_SUFFIXES = (
-    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".webp", ".bmp", ".gif", ".pgm", ".ppm", ".pbm",
-    ".jp2", ".avif", ".heic", ".heif", ".jxl",
-)  # fmt: skip
-_SYSTEM_NAMES = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_WRAPPERS = ("images", "image", "imgs", "img", "photos", "data", "dataset")
+_BATCH = re.compile(r"(batch|chunk|shard|fold)\d+")
 
 
-def _visible(folder: str | Path) -> tuple[list[str], list[str]]:
-    """The paths of a folder's files and of its folders."""
-    files: list[str] = []
-    folders: list[str] = []
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            if not entry.name.startswith(".") and entry.name.lower() not in _SYSTEM_NAMES:
-                (folders if entry.is_dir() else files).append(entry.path)
-    return sorted(files), sorted(folders)
+def _inner(root: str, images: list[str]) -> dict[str, list[str]]:
+    return {name: inside for name, inside in by_folder(root, images).items() if name}
 
 
-def _is_image(path: str) -> bool:
-    if path.lower().endswith(_IMAGE_SUFFIXES):
-        return True
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return IMAGE_SIGNATURE.match(file.read(16)) is not None
+def _say_loose(root: str, images: list[str]) -> None:
+    say_left_out(len(by_folder(root, images).get("", ())), "image", f"directly in {root}, and so of no class")
 
 
-def images_under(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real not in above:  # a link back up would never end
-        files, folders = _visible(folder)
-        yield from filter(_is_image, files)
-        for inner in folders:
-            yield from images_under(inner, (*above, real))
+def _unwrapped(root: str, images: list[str]) -> tuple[str, list[str]]:
+    """Past a lone folder that is no class, such as the second `pets` that unpacking `pets.zip` leaves."""
+    if len(folders := _inner(root, images)) == 1:
+        ((name, inside),) = folders.items()
+        names = _inner(join(root, name), inside)
+        is_split = len(splits_named(names)) > 1 and all(_inner(join(root, name, each), names[each]) for each in names)
+        if names and (is_split or plain(name) in (*_WRAPPERS, plain(Path(root).resolve().name))):
+            _say_loose(root, images)
+            return _unwrapped(join(root, name), inside)
+    return root, images
 
 
-def _image_folders(folder: str | Path) -> list[str]:
-    return [inner for inner in _visible(folder)[1] if any(images_under(inner, (os.path.realpath(folder),)))]
+def _refuse_batches(root: str, folders: dict[str, list[str]]) -> None:
+    if len(folders) > 1 and all(_BATCH.fullmatch(plain(name)) for name in folders):
+        shared = set.intersection(*(set(_inner(join(root, name), inside)) for name, inside in folders.items()))
+        if len(shared) > 1:
+            raise InputError(
+                f"{listed(folders, 3)} in {root} look like batches of {listed(sorted(shared), 3)}, not classes;"
+                " merge them, give one of them, or give a table of paths and labels"
+            )
 
 
-def _class_folders(root: str | Path) -> Collection:
-    files, folders = _visible(root)
-    found = Collection([], [], os.path.realpath(root))
-    for folder in folders:
-        images = list(images_under(folder, (found.origin,)))
-        found.images += images
-        found.labels += [class_name(os.path.basename(folder))] * len(images)
-        if not images:
-            say(f"{folder} has no images, so it is not a class.")
+def _class_folders(root: str, images: list[str], format_1: bool) -> Collection:
+    if not format_1:
+        root, images = _unwrapped(root, images)
+        _refuse_batches(root, _inner(root, images))
+    found, folders = Collection([], [], os.path.realpath(root)), _inner(root, images)
+    for name, inside in folders.items():
+        found.images += inside
+        found.labels += [class_name(name)] * len(inside)
     if not found.images:
-        raise InputError(f"{root} has no class folders with images; put each class's images in a folder of its own")
-    if loose := sum(map(_is_image, files)):
-        say(f"{loose} images directly in {root} have no class and are left out.")
+        raise InputError(
+            f"{root} has no class folders with images; put each class's images in a folder of its own,"
+            " or give a table of paths and labels"
+        )
+    if empty := sorted(each.name for each in Path(root).glob("[!._]*") if each.name not in folders and each.is_dir()):
+        say(f"Not classes, since they have no images to learn from: {listed(empty)} in {root}.")
+    _say_loose(root, images)
     return found
 
 
-def _split_inside_classes(images: Collection, root: Path) -> Source:
+def _split_inside_classes(images: Collection, root: str) -> Source:
     """For `cat/train` beside `cat/test`, at any depth."""
-    by_folder = {
-        folder: next(filter(None, map(split_named, Path(folder).relative_to(root).parts[1:])), "")
+    of_folder = {
+        folder: next(filter(None, map(split_named, below(root, folder).split(os.sep)[1:])), "")
         for folder in set(map(os.path.dirname, images.images))
     }
-    splits = [by_folder[os.path.dirname(path)] for path in images.images]
+    splits = [of_folder[os.path.dirname(path)] for path in images.images]
     if "train" not in splits or not {"validation", "test"} & set(splits):
         return Source({"train": images})
     if unsplit := splits.count(""):
@@ -81,31 +78,47 @@ def _split_inside_classes(images: Collection, root: Path) -> Source:
     return images.divided([split or "train" for split in splits])
 
 
-def _split_folders(root: Path, usual_only: bool) -> dict[str, str]:
-    """Empty if the folders are classes. A class may be called "train", too."""
-    folders = _image_folders(root)
-    by_name = splits_named(map(os.path.basename, folders), usual_only)
-    named = [folder for folder in folders if os.path.basename(folder) in by_name]
-    labelled = [folder for folder in named if _image_folders(folder)]
-    splits = {by_name[os.path.basename(folder)]: folder for folder in labelled}
-    others = [folder for folder in folders if folder not in named]
+def _has_classes(split: str, images: list[str], format_1: bool) -> bool:
+    """`test/test` and `test/images` only hold the images that have no label."""
+    folders = _inner(split, images)
+    if len(folders) == 1 and not format_1:
+        ((name, inside),) = folders.items()
+        if name in (os.path.basename(split), "images"):
+            return bool(_inner(join(split, name), inside))
+    return bool(folders)
+
+
+def _split_folders(root: str, folders: dict[str, list[str]], format_1: bool) -> dict[str, str]:
+    """The name of each split's folder. Empty if the folders are classes. A class may be called "train", too."""
+    by_name = splits_named(folders, format_1)
+    named = [name for name in folders if name in by_name]
+    labelled = [name for name in named if _has_classes(join(root, name), folders[name], format_1)]
+    splits = {by_name[name]: name for name in labelled}
+    others = [name for name in folders if name not in named]
     if len(named) > 1 and not labelled and not others:
         raise InputError(f"the splits in {root} have no class folders; add them, or give a table of paths and labels")
     if len(splits) < len(labelled):
-        raise InputError(f"{listed(labelled)} name the same split twice; keep one")
+        raise InputError(f"{listed(labelled)} in {root} name the same split twice; keep one")
     if others and len(named) == 1 and labelled:
         raise InputError(
-            f"{labelled[0]} could be a split or a class beside {listed([os.path.basename(o) for o in others])};"
+            f"{join(root, labelled[0])} could be a split or a class beside {listed(others)};"
             " give that folder itself if it is a split, or rename it if it is a class"
         )
-    for folder in folders:
-        if splits and folder not in labelled:
-            say(f"{folder} is not a split with class folders, and is left out.")
+    for name, inside in folders.items():
+        if splits and name not in labelled:
+            say(f"Left out: {join(root, name)} ({len(inside):,} images), which is not a split with class folders.")
     return splits
 
 
-def read_folder(root: Path, usual_only: bool = False) -> Source:
-    if splits := _split_folders(root, usual_only):
-        return Source({name: _class_folders(folder) for name, folder in splits.items()})
-    images = _class_folders(root)
-    return Source({"train": images}) if usual_only else _split_inside_classes(images, root)
+def read_folder(root: str, images: list[str], format_1: bool = False) -> Source:
+    """`images` are those under `root`."""
+    if not format_1:
+        root, images = _unwrapped(root, images)
+    folders = _inner(root, images)
+    if splits := _split_folders(root, folders, format_1):
+        _say_loose(root, images)
+        return Source(
+            {split: _class_folders(join(root, name), folders[name], format_1) for split, name in splits.items()}
+        )
+    found = _class_folders(root, images, format_1)
+    return Source({"train": found}) if format_1 else _split_inside_classes(found, root)

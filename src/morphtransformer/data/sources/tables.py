@@ -1,143 +1,128 @@
-"""Label tables: a CSV or TSV with a column of image paths and a column of labels."""
+"""Label tables: a file or a DataFrame with a row for each image."""
 
-import csv
-import io
+import functools
 import os
 import re
-import sys
-import unicodedata
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
-from ...errors import InputError
-from ..collection import Collection, Source, plain
-from ..labels import class_name
-from .columns import Wanted, read_columns
+from ...errors import InputError, listed
+from ...progress import say
+from ..collection import Collection, Source, say_left_out, split_in, split_named
+from .columns import Wanted, as_text, given_groups, is_about_splits, read_columns
+from .headers import LABEL_HEADERS, PATH_HEADERS, Table, labels_of, path_column
+from .locating import Entry, Locator, joined
+from .table_text import parsed_table
 
-_PATH_HEADERS = ("path", "filepath", "imagepath", "imgpath", "filename", "file", "image", "img", "imagename")
-_LABEL_HEADERS = ("label", "labels", "class", "classname", "category", "target")
-_TITLE_ROWS = 50
-_HAS_SUFFIX = re.compile(r"\.[A-Za-z]\w{1,3}$")
-
-
-class _Layout(NamedTuple):
-    delimiter: str
-    header_line: int  # 0 if there is no header
-    header: list[str]
-    path: int
-    label: int
+_PROBABILITY = re.compile(r"[01][.,]\d+|\d([.,]\d+)?[eE]-\d+")
 
 
-def _rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
-            yield reader.line_num, cells
+def _splits_in_words(table: Table, used: Sequence[int]) -> list[str | None]:
+    """What each row says of its split, as a hint. `read_columns` has the last word."""
+    for number, (header, cells) in enumerate(zip(table.headers, table.columns, strict=True)):
+        if number not in used and is_about_splits(header, cells):
+            return list(map(functools.cache(split_named), cells))
+    return [None] * len(table.columns[0])
 
 
-def _located(cell: str, table: Path) -> str:
-    path = os.path.join(table.parent, cell.replace("\\", "/"))
-    spellings = (path, unicodedata.normalize("NFC", path), unicodedata.normalize("NFD", path))
-    return os.path.normpath(path if path.isascii() else next(filter(os.path.exists, spellings), path))
-
-
-def _column(cells: list[str], headers: tuple[str, ...], table: Path) -> int | None:
-    names = list(map(plain, cells))
-    header = next((header for header in headers if header in names), None)
-    if header and names.count(header) > 1:
-        raise InputError(f"{table} has two columns named {header!r}; rename one")
-    return names.index(header) if header else None
-
-
-def _layout(text: str, table: Path) -> _Layout:
-    openings = {
-        delimiter: [row for _, row in zip(range(_TITLE_ROWS), _rows(text, delimiter), strict=False)]
-        for delimiter in ",;\t|"
-    }
-    for delimiter, rows in openings.items():
-        for line, cells in rows:
-            path, label = _column(cells, _PATH_HEADERS, table), _column(cells, _LABEL_HEADERS, table)
-            if path is not None and label is not None:
-                return _Layout(delimiter, line, cells, path, label)
-    # With other headers or none, two columns are still clear: one names files, and the other is the label.
-    for looks_like_file in (lambda cell: os.path.isfile(_located(cell, table)), _HAS_SUFFIX.search):
-        for delimiter, rows in openings.items():
-            votes = Counter(column for _, cells in rows for column, cell in enumerate(cells) if looks_like_file(cell))
-            for path, _ in votes.most_common(1):
-                names = ["".join(cells[path : path + 1]) for _, cells in rows]
-                first = next(
-                    i
-                    for i, name in enumerate(names)
-                    if looks_like_file(name) or (len(rows[i][1]) > 1 and _HAS_SUFFIX.search(name))
-                )
-                filled = Counter(
-                    tuple(column for column, cell in enumerate(cells) if cell) for _, cells in rows[first:]
-                )
-                if len(others := set(filled.most_common(1)[0][0]) - {path}) == 1:
-                    line, header = rows[first - 1] if first else (0, [])
-                    return _Layout(delimiter, line, header, path, others.pop())
-    raise InputError(f"{table} has no columns of paths and labels that can be told apart; name them 'path' and 'label'")
-
-
-def read_table(table: Path, wanted: Wanted) -> Source:
-    try:
-        text = table.read_text(encoding="utf-8-sig")
-        return _read_rows(text, _layout(text, table), table, wanted)
-    except UnicodeDecodeError:
-        raise InputError(f"{table} is not UTF-8 text; save it as 'CSV UTF-8'") from None
-    except csv.Error as error:
-        raise InputError(f"{table} is not a valid table ({error}); check its quotation marks") from None
-
-
-def _refuse_respellings(labels: set[str], table: Path) -> None:
-    """A typed 'Cat' beside 'cat' would quietly be a class of its own. Single letters do differ by their case."""
-    spellings: dict[str, str] = {}
-    for label in sorted(labels):
-        folded = unicodedata.normalize("NFKC", label).casefold().rstrip(".")
-        if len(folded) > 1 and (other := spellings.setdefault(folded, label)) != label:
-            raise InputError(f"{table} has the labels {other!r} and {label!r}; spell them alike, or clearly apart")
-
-
-def _read_rows(text: str, layout: _Layout, table: Path, wanted: Wanted) -> Source:
-    width = max(len(layout.header), layout.path + 1, layout.label + 1)
-    lines: list[int] = []
-    table_columns: list[list[str]] = [[] for _ in range(width)]
-    for line, cells in _rows(text, layout.delimiter):
-        if line <= layout.header_line or cells == layout.header:
-            continue
-        where = f"{table}, line {line}"
-        if any(cells[width:]):
+def _labelled_rows(table: Table, cells: list[str], labels: list[str], splits: list[str | None]) -> list[int]:
+    is_slip = labels.count("") == 1
+    for row, (cell, label) in enumerate(zip(cells, labels, strict=True)):
+        if "\n" in cell or "\n" in label:
             raise InputError(
-                f"{where} has more cells than the table has columns; quote text that holds {layout.delimiter!r}"
+                f"{table.where(row)} ends a cell of several lines; close the quotation mark that begins it"
             )
-        cells += [""] * (width - len(cells))
-        for name, column in (("path", layout.path), ("label", layout.label)):
-            if "\n" in cells[column]:
-                raise InputError(f"{where} ends a {name} of several lines; close the quotation mark that begins it")
-            if not cells[column]:
-                raise InputError(f"{where} has no {name}; fill it in or remove the row")
-        lines.append(line)
-        for kept, cell in zip(table_columns, cells, strict=False):
-            kept.append(sys.intern(cell))  # one object for each value, however many rows
-    if not lines:
-        raise InputError(f"{table} has no rows below its header")
-    paths, labels = table_columns[layout.path], [class_name(cell) for cell in table_columns[layout.label]]
-    _refuse_respellings(set(labels), table)
-    images = Collection([_located(path, table) for path in paths], labels, str(table.resolve()))
-    headers = [header or f"column {number}" for number, header in enumerate(layout.header, 1)]
+        if not cell:
+            raise InputError(f"{table.where(row)} has no path; fill it in or remove the row")
+        if not label and (splits[row] == "train" or (is_slip and splits[row] is None)):
+            raise InputError(f"{table.where(row)} has no label; fill it in or remove the row")
+    rows = [row for row, label in enumerate(labels) if label]
+    if not rows:
+        raise InputError(f"no row of {table.name} has a label; to classify its images, use predict")
+    if count := len(labels) - len(rows):
+        say_left_out(count, "row", f"without a label, from {table.where(labels.index(''))} on")
+    return rows
+
+
+def _without_scores(table: Table) -> Table:
+    """Of the columns that `predict` wrote. A class's probabilities may be headed "group" or "label"."""
+    scores = [
+        number > 1 and (header == "unfamiliar" or all(map(_PROBABILITY.fullmatch, cells)))
+        for number, (header, cells) in enumerate(zip(table.headers, table.columns, strict=True))
+    ]
+    kept = [number for number, is_score in enumerate(scores) if not is_score]
+    return table._replace(headers=[table.headers[n] for n in kept], columns=[table.columns[n] for n in kept])
+
+
+def from_table(table: Table, locator: Locator, origin: str, wanted: Wanted, pictures: Any = None) -> Source:
+    """`pictures` are the rows' images, where the table holds those and not their paths."""
+    if not table.columns or not table.columns[0]:
+        raise InputError(f"{table.name} has no rows below its header")
+    table = _without_scores(table) if table.is_of_predictions else table
+    path = table.path if pictures is not None and table.path is not None else path_column(table, locator)
+    labels, label_columns = labels_of(table, path, wanted)
+    if not wanted.format_1 and table.column(LABEL_HEADERS) is None and any(table.headers):
+        names = [table.headers[number] for number in label_columns]
+        say(f"The labels are those of the column{'s' * (len(names) > 1)} {listed(names)}.")
+    cells, hints = table.columns[path], _splits_in_words(table, [path, *label_columns])
+    rows = _labelled_rows(table, cells, labels, hints)
+    if pictures is not None:
+        found = [pictures[row] for row in rows]
+    elif wanted.format_1:
+        found = [joined(locator.folder, cells[row]) for row in rows]
+    else:
+        own_split = split_in(os.path.basename(table.name))
+        found = locator.paths([Entry(cells[row], labels[row], hints[row] or own_split) for row in rows])
+    images = Collection(found, [labels[row] for row in rows], origin)
+
+    if not (wanted.groups is None or isinstance(wanted.groups, str) or callable(wanted.groups)):
+        groups = given_groups(wanted.groups, Collection(cells))  # they follow all the rows
+        wanted = wanted._replace(groups=[groups[row] for row in rows])
     for name in ("split", "group"):
-        _column(headers, (name,), table)  # refuses two of them
-    known = [header for number, header in enumerate(headers) if number in (layout.path, layout.label)]
-    columns = dict(zip(headers, table_columns, strict=False))
-    splits = read_columns(images, columns, wanted, lambda row: f"{table}, line {lines[row]}", known)
+        table.column((name,))  # refuses two of them
+    headers = [header or f"column {number}" for number, header in enumerate(table.headers, 1)]
+    known = [headers[number] for number in (path, *label_columns)]
+    columns = {header: [column[row] for row in rows] for header, column in zip(headers, table.columns, strict=True)}
+    splits = read_columns(images, columns, wanted, lambda row: table.where(rows[row]), known)
+    if pictures is not None:
+        return images.divided(splits)
     firsts: dict[str, int] = {}
-    for row, path in enumerate(images.images):
-        first = firsts.setdefault(path, row)
-        if any(values[first] != values[row] for values in (labels, splits, images.groups) if values):
+    for row, file in enumerate(found):
+        first = firsts.setdefault(file, row)
+        if any(values[first] != values[row] for values in (images.labels, splits, images.groups) if values):
             raise InputError(
-                f"{table}, line {lines[row]} gives {paths[row]!r} a second label, split or group; keep one"
+                f"{table.where(rows[row])} gives {cells[rows[row]]!r} a second label, split or group; keep one"
             )
     # By path, because sorting the table in a spreadsheet must not change the run.
-    return images.divided(splits, [firsts[path] for path in sorted(firsts)])
+    return images.divided(splits, [firsts[file] for file in sorted(firsts)])
+
+
+def read_table(path: Path, wanted: Wanted) -> Source:
+    locator = Locator(path.parent, str(path))
+    return from_table(parsed_table(path, locator, wanted.format_1), locator, str(path.resolve()), wanted)
+
+
+def _is_picture(value: Any) -> bool:
+    return isinstance(value, (bytes, dict)) or hasattr(value, "getbands") or getattr(value, "ndim", 0) > 1
+
+
+def read_frame(frame: Any, wanted: Wanted) -> Source:
+    """A pandas DataFrame. Its paths start in the working folder."""
+    if frame.index.dtype.kind not in "iu" or frame.index.name is not None:  # it may hold the ids
+        frame = frame.reset_index(allow_duplicates=True)
+    name, headers = "the DataFrame", list(map(str, frame.columns))
+    values = [frame.iloc[:, number].tolist() for number in range(len(headers))]
+    holding = [number for number, column in enumerate(values) if column and _is_picture(column[0])]
+    columns = [
+        [str(row) if number in holding else as_text(value).strip() for row, value in enumerate(column)]
+        for number, column in enumerate(values)
+    ]
+    table = Table(name, headers, columns, lambda row: f"row {row} of {name}")
+    if not holding:
+        return from_table(table, Locator(Path(), name), "DataFrame", wanted)
+    path = table.column(PATH_HEADERS)
+    path = path if path is not None and path in holding else holding[0]
+    # A frame from the hub's Parquet files holds {"bytes": ..., "path": ...}.
+    pictures = [value.get("bytes") or value.get("path") if isinstance(value, dict) else value for value in values[path]]
+    return from_table(table._replace(path=path), Locator(Path(), name), "DataFrame", wanted, pictures)

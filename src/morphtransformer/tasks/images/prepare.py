@@ -14,6 +14,7 @@ from ...data.labels import training_classes
 from ...data.preprocessing import Preprocessing
 from ...data.sources import open_source
 from ...data.sources.columns import Wanted
+from ...data.sources.doubts import refuse_non_classes
 from ...data.splits import TrainingData
 from ...data.twins import Grouping
 from ...errors import InputError, listed
@@ -62,7 +63,9 @@ def _decode(source: Source, names: list[str], trained: int, settings: Settings, 
         height, width = (settings.image_size or expected[side] for side in ("height", "width"))
         wanted = replace(wanted, height=height, width=width)
     stores, preprocessing = store_all(parts, wanted, lossless=True)
-    labels = itertools.chain.from_iterable(stored.labels for stored in stores[:trained])
+    labels = [label for stored in stores[:trained] for label in stored.labels]
+    if not parts[0].labels:  # a Dataset's are known only now
+        refuse_non_classes(labels)
     return Decoded(parts, Examples.of(stores, training_classes(labels, source.class_order), preprocessing), typical)
 
 
@@ -106,6 +109,8 @@ def training_data(data: Any, settings: Settings, expected: dict[str, Any]) -> tu
     """Also gives the run's memory. `expected` has the preprocessing of the weights that training starts from."""
     source = open_source(data, Wanted(settings.groups))
     names, part = parts_to_use(source, settings.holdout)
+    for name in sorted(source.parts.keys() - set(names)):
+        say(f"Left out: the {len(source.parts[name]):,} images of the {name} split, which this run does not need.")
     fraction = (settings.holdout or DEFAULT_HOLDOUT) if part == "train" else None
     is_stated = part not in (None, "train")
     decoded = _decode(source, names, len(names) - is_stated, settings, expected)

@@ -8,10 +8,12 @@ import numpy as np
 
 from ...data.collection import Source
 from ...data.examples import Examples
+from ...data.labels import numbers_of
 from ...data.sources import open_source
 from ...data.sources.columns import Wanted
 from ...data.splits import TrainingData, fingerprint, other_data
-from ...progress import say
+from ...errors import InputError
+from ...progress import console, say
 from ...run.config import RunConfig
 from ...run.folder import Listing, Run
 from .decoded import Decoded
@@ -21,9 +23,36 @@ from .prepare import parts_to_use
 _MOSTLY = 0.9
 
 
-def _source(data: Any, config: RunConfig) -> Source:
-    is_format_1 = config.split.digests == "stored"
-    return open_source(data, Wanted(config.settings.get("groups"), optional=True, usual_splits=is_format_1))
+def _source(data: Any, config: RunConfig, format_1: bool) -> Source:
+    return open_source(data, Wanted(config.settings.get("groups"), config.classes, format_1))
+
+
+def _source_to_score(data: Any, config: RunConfig) -> Source:
+    """A run of format 1 reads its own data as it did then, and other data too if only that gives its classes."""
+    if config.split.digests != "stored":
+        return _source(data, config, False)
+    try:
+        with console.capture():
+            then = _source(data, config, True)
+    except InputError:
+        return _source(data, config, False)
+    split, sizes = config.split, {name: len(part) for name, part in then.parts.items()}
+    own_size = split.held_out_count + (split.train_count if split.fraction else 0)
+    is_like_own = (
+        set(sizes) == set(split.parts) and _MOSTLY <= sizes.get(split.part or "", 0) / max(1, own_size) <= 1 / _MOSTLY
+    )
+    if is_like_own and _has_classes_of(config, then):
+        return then
+    try:
+        today = _source(data, config, False)
+    except InputError:
+        return then
+    return today if _has_classes_of(config, today) and all(part.labels for part in today.parts.values()) else then
+
+
+def _has_classes_of(config: RunConfig, source: Source) -> bool:
+    labels = {label for part in source.parts.values() for label in part.labels}
+    return len(numbers_of(labels, config.classes)) == len(labels)
 
 
 def _as_it_read(config: RunConfig) -> RunConfig:
@@ -32,7 +61,7 @@ def _as_it_read(config: RunConfig) -> RunConfig:
 
 
 def resumed_data(data: Any, config: RunConfig, listing: Listing) -> TrainingData:
-    source, split = _source(data, config), config.split
+    source, split = _source(data, config, config.split.digests == "stored"), config.split
     names = parts_to_use(source, config.settings.get("holdout"))[0] if set(source.parts) == set(split.parts) else []
     if sum(len(source.parts[name]) for name in names) != len(listing.digests) + split.left_out_count:
         raise other_data(config.data)
@@ -78,7 +107,7 @@ def _groups_and_twins(decoded: Decoded, seen: Recognised, run: Run) -> tuple[np.
 def evaluation_images(data: Any, run: Run) -> Scored:
     """A run knows its own data by the pixels, so it may have moved, been saved again, or gained or lost a little."""
     config, split, memory = run.config, run.config.split, memory_of(run)
-    parts = _source(data, config).parts
+    parts = _source_to_score(data, config).parts
 
     @functools.cache
     def met(name: str) -> tuple[Decoded, Recognised]:
