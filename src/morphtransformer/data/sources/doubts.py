@@ -11,13 +11,13 @@ from ..collection import Source, say_left_out, split_named
 from ..labels import numbers_of, without_decimals
 
 _NO_LABEL = re.compile(r"|nan|NaN|<NA>|NULL|#[A-Z/0]{3,}[!?]?|(?i:unlabell?ed)")  # with a spreadsheet's errors
-_PERHAPS_NO_LABEL = re.compile(r"(?i)n/?a|nan|null|none|unknown|tbd|\?+|-|-\d+(\.0+)?")
+_PERHAPS_NO_LABEL = re.compile(r"(?i)n/?a|nan|null|none|unknown|tbd|\?+|-|-(1|9+|100)(\.0+)?")
 _INTEGER = re.compile(r"-?(0|[1-9]\d*)")
 _QUANTITY = re.compile(r"[-+]?(?:\d+|(\d*[.,]\d+))([eE][-+]?\d+)?\s?(%|[a-zµ°]{1,2})?")
 _FEW_CLASSES = 10
 
 
-def _marks(trained: set[str], others: set[str]) -> set[str]:
+def _marks(trained: set[str], others: set[str], are_folders: bool = False) -> set[str]:
     """The labels that stand for none. `NA` may be North America, and -1 beside 1 is a class."""
     marks = set(filter(_NO_LABEL.fullmatch, trained | others))
     marks |= set(filter(_PERHAPS_NO_LABEL.fullmatch, others - trained))
@@ -28,11 +28,13 @@ def _marks(trained: set[str], others: set[str]) -> set[str]:
     negative = {label for label in unsure if label[-1].isdigit()}
     values = set(map(without_decimals, negative))
     if values == {"-1"} and rest == {"0", "1"}:
+        if are_folders:
+            return marks
         raise InputError(
             "the label -1 beside 0 and 1 may be a class or may mean no label;"
             " leave those images out, or give the classes names"
         )
-    if len(values) == 1 and not any(label[0] == "-" or values == {f"-{label}"} != {"-1"} for label in rest):
+    if len(values) == 1 and not any(label[0] == "-" for label in rest):
         marks |= negative
     if all(map(_INTEGER.fullmatch, rest)):
         marks |= {label for label in unsure - negative if label.lower() not in ("none", "unknown", "-")}
@@ -47,7 +49,7 @@ def without_unlabelled(source: Source, classes: Sequence[str]) -> Source:
         unknown = everywhere - set(numbers_of(everywhere, classes))
         marks = {label for label in unknown if _NO_LABEL.fullmatch(label) or _PERHAPS_NO_LABEL.fullmatch(label)}
     else:
-        marks = _marks(present.get("train", everywhere), everywhere)
+        marks = _marks(present.get("train", everywhere), everywhere, source.is_of_folders)
     if not marks:
         return source
     parts = {}
