@@ -82,6 +82,14 @@ def test_training_images_on_two_scales_are_refused(kinds):
     assert learnt([*AS["8 bits"][:8], *AS["16 bits"][8:]]).scale.types == ("u1", "u2")
 
 
+def test_two_depths_are_found_though_brightness_varies_much():
+    light = np.repeat(np.geomspace(0.15, 2, 8), 2)[:, None, None, None]
+    lit = (PHOTOS * light).clip(0, 255).astype(np.uint16)
+    assert learnt(lit * 257).scale.types == ("u2",)
+    with pytest.raises(InputError, match=r"two scales: 16 from .* to 4,080 in uint16"):
+        learnt([*lit * 16, *lit * 257])
+
+
 def test_cubes():
     cube = scene()[0]
     reduction = BandReduction.fitted_to(cube)

@@ -112,6 +112,8 @@ class _Chunks(Dataset[Chunk]):
     def _decoded(self, index: int) -> tuple[Picture, str | None]:
         wanted = self.preprocessing
         read = functools.partial(read_picture, self.collection, index, wanted.shape[:2], self.with_digests)
+        if len(wanted.decoders) == 1:
+            return read("current")
         for decoder in wanted.decoders:
             with contextlib.suppress(InputError):
                 picture, label = read(decoder)

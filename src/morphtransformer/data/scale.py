@@ -3,7 +3,6 @@
 Values are as a model takes them: integer images divided by their type's maximum, and floats and cubes as they are.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,9 +15,10 @@ from ..errors import InputError
 # What is kept of each image. Its level is its mean absolute value, and `negative` is the part of that below zero.
 LEVELS = np.dtype([("type", "S2"), ("low", "<f4"), ("high", "<f4"), ("level", "<f4"), ("negative", "<f4")])
 EIGHT_BITS = b"u1"
-_FAR = 6  # times the typical level: more than a change of light, and less than the 16 between usual bit depths
+FAR = 6  # times the typical level: more than a change of light, and less than the 16 between usual bit depths
 _MARGIN = 3  # times the level of the faintest or the strongest class
-_SEVERAL = 4  # images; fewer may just be dark frames
+SEVERAL = 4  # images; fewer may just be dark frames
+_ABOUT_ONE = 1.2  # a reflectance may be a little over
 _SAMPLED_SPECTRA = 4096
 REMEDY = "rescale to match, or train on this scale"
 
@@ -53,7 +53,7 @@ def _shows_something(levels: np.ndarray) -> np.ndarray:
     return levels["low"] < levels["high"]
 
 
-def _by_type(levels: np.ndarray) -> list[np.ndarray]:
+def by_type(levels: np.ndarray) -> list[np.ndarray]:
     rows = np.flatnonzero(_shows_something(levels))
     return [rows[levels["type"][rows] == code] for code in np.unique(levels["type"][rows])]
 
@@ -63,10 +63,10 @@ def _span(low: float, high: float, code: bytes) -> str:
     if code in (b"", b"f"):
         return f"{low:.4g} to {high:.4g}" if abs(high) < 1000 else f"{low:,.0f} to {high:,.0f}"
     kind = np.iinfo(code.decode())
-    return f"{low * kind.max:,.0f} to {high * kind.max:,.0f} in {kind.dtype}"
+    return f"{low * kind.max:,.0f} to {high * kind.max:,.0f} in {kind.dtype} (read as {low:.2g} to {high:.2g})"
 
 
-def _span_of(levels: np.ndarray) -> str:
+def span_of(levels: np.ndarray) -> str:
     return _span(float(levels["low"].min()), float(levels["high"].max()), levels["type"][0])
 
 
@@ -80,7 +80,7 @@ class Scale(Checked):
     faintest: float  # the level of a class
     typical: float
     strongest: float
-    signed: bool | None  # every class has much below zero, or nothing does; None for anything between
+    signed: bool | None  # much is below zero and no class looks like 0 to 1, or nothing is; None for anything between
 
     @classmethod
     def measured(cls, levels: np.ndarray, classes: np.ndarray | None = None) -> "Scale | None":
@@ -94,7 +94,8 @@ class Scale(Checked):
             members = [np.flatnonzero(classes[shown] == number) for number in np.unique(classes[shown])]
         usual = [float(np.median(levels["level"][rows])) for rows in members]
         below_zero = levels["negative"] / levels["level"].clip(np.finfo(np.float32).tiny)
-        is_signed = all(np.mean(below_zero[rows] > 0.01) > 0.8 for rows in members) and below_zero.mean() > 0.2
+        is_beyond_unit = (levels["low"] < 0) | (levels["high"] > _ABOUT_ONE)
+        is_signed = below_zero.mean() > 0.2 and all(is_beyond_unit[rows].mean() > 0.5 for rows in members)
         signed = True if is_signed else False if below_zero.max() < 0.02 else None
         types = tuple(code.decode() for code in np.unique(levels["type"]))
         return cls(types, low, high, min(usual), float(np.median(levels["level"])), max(usual), signed)
@@ -104,7 +105,10 @@ class Scale(Checked):
         """For a run that kept only each channel's mean and deviation."""
         mean, level = float(np.mean(means)), float(np.mean(np.abs(means)))
         std = float(np.sqrt(np.mean(np.square(deviations)) + np.var(means)))
-        is_standardised = level < 0.1 * std and 0.3 < std < 1.5
+        could_be_unit = (
+            std**2 <= mean * (1 - mean) + 1e-3
+        )  # values from 0 to 1 vary no more than a coin with their mean
+        is_standardised = not could_be_unit and abs(mean) < std / 2 and 0.2 < std < 1.5
         signed = True if is_standardised else False if mean > std or types else None
         low = mean - 2 * std if signed or mean < 0 else max(0, mean - 2 * std)
         # The more the values vary, the more of the images may be nearly black.
@@ -116,11 +120,11 @@ class Scale(Checked):
     def _is_other_integer(self, codes: np.ndarray) -> np.ndarray:
         return (codes != b"f") & ~np.isin(codes, [code.encode() for code in self.types]) & bool(self.types)
 
-    def _is_faint(self, level: np.ndarray, far: float = _FAR) -> np.ndarray:
-        return (level * far < self.typical) & (level * _MARGIN * far / _FAR < self.faintest)
+    def _is_faint(self, level: np.ndarray, far: float = FAR) -> np.ndarray:
+        return (level * far < self.typical) & (level * _MARGIN * far / FAR < self.faintest)
 
-    def _is_strong(self, level: np.ndarray, far: float = _FAR) -> np.ndarray:
-        return (level > far * self.typical) & (level > _MARGIN * far / _FAR * self.strongest)
+    def _is_strong(self, level: np.ndarray, far: float = FAR) -> np.ndarray:
+        return (level > far * self.typical) & (level > _MARGIN * far / FAR * self.strongest)
 
     def plainly_off(self, levels: np.ndarray) -> np.ndarray:
         """A mask of the images that no darkness or glare explains, even one at a time."""
@@ -128,8 +132,8 @@ class Scale(Checked):
         is_other_integer, is_unsigned = self._is_other_integer(codes), np.char.startswith(codes, b"u")
         is_off = self._is_strong(level) & (np.maximum(high, -low) > 2 * max(self.high, -self.low))
         is_off |= is_other_integer & (codes != EIGHT_BITS) & self._is_faint(level)  # few bits in a wide type
-        is_off |= (low >= 0) & (high > 0.25) & (high <= 1) & self._is_faint(level, 5 * _FAR)  # brought to 0 to 1
-        if self.signed or self.high > 4 or self.typical > 1:
+        is_off |= (low >= 0) & (high > 0.25) & (high <= 1) & self._is_faint(level, 5 * FAR)  # brought to 0 to 1
+        if self.signed or self.low < -0.25 or self.high > 2 or self.typical > 1:
             is_off |= is_unsigned & (is_other_integer | (not self.types))  # which always come to 0 to 1
         if self.signed is False:
             is_off |= negative > 0.2 * np.maximum(level, self.typical)
@@ -137,21 +141,21 @@ class Scale(Checked):
 
     def _are_off(self, levels: np.ndarray) -> bool:
         """Whether images of one type are so as a whole."""
-        if len(levels) < _SEVERAL:
+        if len(levels) < SEVERAL:
             return False
-        far = _FAR / 2 if self._is_other_integer(levels["type"][:1])[0] else _FAR
+        far = FAR / 2 if self._is_other_integer(levels["type"][:1])[0] else FAR
         most = np.quantile(levels["level"], [0.75, 0.25])
-        is_unsigned = bool(self.signed) and levels["low"].min() >= 0
+        is_unsigned = bool(self.signed) and 0 <= levels["low"].min() <= levels["high"].max() <= _ABOUT_ONE
         is_signed = self.signed is False and levels["negative"].mean() > 0.2 * max(levels["level"].mean(), self.typical)
         return bool(self._is_faint(most[0], far) or self._is_strong(most[1], far) or is_unsigned or is_signed)
 
     def reason(self, levels: np.ndarray) -> str:
         own = _span(self.low, self.high, self.types[0].encode() if len(self.types) == 1 else b"")
-        return f"values from {_span_of(levels)} are on another scale than the training data's, about {own}"
+        return f"values from {span_of(levels)} are on another scale than the training data's, about {own}"
 
     def refusal(self, levels: np.ndarray, name: Callable[[int], str]) -> InputError | None:
         """For images that are off as a whole. Each type is judged apart, so that a mixed folder hides nothing."""
-        for rows in _by_type(levels):
+        for rows in by_type(levels):
             if self._are_off(levels[rows]):
                 return off_scale(name(int(rows[0])), len(rows), self.reason(levels[rows]))
         return None
@@ -170,38 +174,3 @@ class Scale(Checked):
 
 def off_scale(first: str, count: int, reason: str) -> InputError:
     return InputError(f"{first}{f' and {count - 1:,} more' * (count > 1)}: {reason}; {REMEDY}")
-
-
-def _across_a_gap(levels: np.ndarray, rows: np.ndarray, classes: np.ndarray) -> list[np.ndarray]:
-    """The two sides, if these images are alike but for a factor. A dark class or a few dark frames are not that."""
-    peaks = np.maximum(levels["high"], -levels["low"]).astype(float)
-    rows, fewest = rows[np.argsort(peaks[rows])], max(_SEVERAL, len(rows) // 20)
-    gaps = (peaks[rows[1:]] / peaks[rows[:-1]])[fewest - 1 :]
-    if not len(gaps) or gaps.max() < _FAR:
-        return []
-    faint, strong = sides = np.split(rows, [fewest + int(gaps.argmax())])
-    contrasts = [np.median(levels["level"][side] / peaks[side]) for side in sides]
-    is_unit = 0.25 < peaks[faint[-1]] <= 1 and np.median(peaks[strong]) > 64
-    share_classes = len(strong) >= fewest and len(np.intersect1d(classes[faint], classes[strong])) > 1
-    return sides if max(contrasts) < 1.5 * min(contrasts) and (is_unit or share_classes) else []
-
-
-def check_one_scale(levels: np.ndarray, classes: np.ndarray, name: Callable[[int], str]) -> None:
-    """Refuses training images that are on two."""
-
-    def apart(one: np.ndarray, other: np.ndarray) -> bool:
-        """Of two types, of which the second may be a lone dark frame."""
-        ratios = [np.median(levels[field][one]) / np.median(levels[field][other]) for field in ("level", "high")]
-        is_dark_frame = len(other) < _SEVERAL and levels["type"][other[0]] in (EIGHT_BITS, b"f")
-        return (
-            min(ratios) > _FAR / 2
-            and levels["high"][one].max() > 3 * levels["high"][other].max() > 0
-            and not is_dark_frame
-        )
-
-    kinds = _by_type(levels)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        mixes = [[faint, strong] for strong, faint in itertools.permutations(kinds, 2) if apart(strong, faint)]
-    for sides in filter(None, mixes + [_across_a_gap(levels, rows, classes) for rows in kinds]):
-        told = (f"{len(rows):,} from {_span_of(levels[rows])}, such as {name(int(rows[0]))}" for rows in sides)
-        raise InputError(f"the images are on two scales: {', and '.join(told)}; bring them all to one")

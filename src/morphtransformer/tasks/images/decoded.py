@@ -12,9 +12,10 @@ import numpy as np
 
 from ...data.collection import Collection
 from ...data.examples import Examples
+from ...data.mixed_scales import check_one_scale
 from ...data.preprocessing import Preprocessing, is_deep
 from ...data.reading import Unreadable, UnreadableError, read_picture
-from ...data.scale import EIGHT_BITS, Scale, check_one_scale, levels_of
+from ...data.scale import EIGHT_BITS, Scale, levels_of
 from ...data.store import Stored, TooNarrowError, store
 from ...data.twins import Grouping, group
 from ...data.twins.likeness import SIDE, Likeness, likeness_of
