@@ -20,6 +20,7 @@ from morphtransformer.data.collection import Collection
 from morphtransformer.data.decode import Picture, decode
 from morphtransformer.data.preprocessing import Preprocessing
 from morphtransformer.data.reading import Unreadable, UnreadableError, read_chunks
+from morphtransformer.data.sources.listing import is_image
 from morphtransformer.report.pictures import thumbnail
 
 RGB = picture(0, 0, (24, 40))
@@ -185,6 +186,11 @@ def test_heic_is_upright_and_keeps_its_transparency():
         decode(heic(SMOOTH)[:-200])
 
 
+def test_heic_is_known_under_a_cameras_own_extension(tmp_path):
+    (path := tmp_path / "DSC01.HIF").write_bytes(heic(SMOOTH))
+    assert is_image(str(path)) and not is_image(str(path), format_1=True)
+
+
 def chunk(kind, body, checksum=None):
     return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", checksum or zlib.crc32(kind + body))
 
@@ -284,6 +290,7 @@ def test_a_picture_is_the_same_whole_and_in_strips(sizes, channels, types):
     expected = preprocessing.conform(whole), whole.digest
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("morphtransformer.data.decode.picture.STRIP_VALUES", 500)
+        patch.setattr("morphtransformer.data.preprocessing._WHOLE_VALUES", 500)
         np.testing.assert_array_equal(preprocessing.conform(whole), expected[0])
         assert whole.digest == expected[1]
 

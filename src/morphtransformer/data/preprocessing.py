@@ -20,6 +20,7 @@ from .scale import EIGHT_BITS, LEVELS, Scale, levels_of, type_code
 
 RESIZE_RULE = "stretch the whole upright image to height x width, bilinear with antialiasing; never crop"
 _FLOAT32_RANGE = 3.4e38
+_WHOLE_VALUES = STRIP_VALUES  # a picture of no more is conformed in one piece
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -109,6 +110,8 @@ class Preprocessing(Checked):
     def conform(self, picture: Picture) -> np.ndarray:
         """A large one is narrowed a strip at a time. Resizing goes across and then down, so nothing changes."""
         pixels = picture.pixels
+        if pixels.size <= _WHOLE_VALUES and not picture.alpha:
+            return self.conform_batch(pixels[None])[0]
         parts = [pixels[rows] for rows in strips(len(pixels), pixels[0].size)]
         flat: Iterable[np.ndarray] = parts
         if picture.alpha and pixels.shape[2] != self.channels:

@@ -112,14 +112,12 @@ class _Chunks(Dataset[Chunk]):
     def _decoded(self, index: int) -> tuple[Picture, str | None]:
         wanted = self.preprocessing
         read = functools.partial(read_picture, self.collection, index, wanted.shape[:2], self.with_digests)
-        if len(wanted.decoders) == 1:
-            return read("current")
-        for decoder in wanted.decoders:
+        for decoder in wanted.decoders if len(wanted.decoders) > 1 else ():
             with contextlib.suppress(InputError):
                 picture, label = read(decoder)
                 if wanted.takes_channels(picture.colours.shape[2]) or picture.pixels.shape[2] == wanted.channels:
                     return picture, label
-        return read("current")  # for the reason
+        return read("current")
 
     def _read(self, index: int, levels: np.ndarray) -> _Read:
         """Fills in `levels` for an 8-bit model. The picture, which may be large, is gone when this returns."""

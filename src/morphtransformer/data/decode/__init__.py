@@ -20,6 +20,7 @@ from .png import read_png
 _BY_PILLOW = ("BMP", "GIF", "PPM", "WEBP", "TIFF", "JPEG2000", "AVIF")
 _JPEG, _PNG, _TIFF = b"\xff\xd8\xff", b"\x89PNG", rb"II[*+]\x00|MM\x00[*+]"
 IMAGE_SIGNATURE = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8[79]a|BM.{4}\x00{4}|RIFF.{4}WEBP|" + _TIFF, re.DOTALL)
+HEIC_SIGNATURE = re.compile(rb".{4}ftyphei[cx]", re.DOTALL)  # which format 1 did not take for an image
 _DEEP = [
     (re.compile(signature, re.DOTALL), reader)
     for signature, reader in (

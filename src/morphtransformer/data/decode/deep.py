@@ -91,4 +91,5 @@ def read_heic(file: BinaryIO) -> Picture:
 
     heif = pillow_heif.open_heif(file, convert_hdr_to_8bit=False)
     check_size(heif.size[1], heif.size[0], most=MAX_PHOTO_PIXELS)
-    return Picture(upright(np.asarray(heif[heif.primary_index]), None), heif.has_alpha)
+    pixels = np.array(heif[heif.primary_index])  # a copy, since older releases free the memory with the file
+    return Picture(upright(pixels, None), heif.has_alpha)

@@ -1,6 +1,5 @@
 """JPEG files, decoded no larger than they are needed."""
 
-import contextlib
 import io
 import math
 import re
@@ -15,6 +14,7 @@ from .pillow import from_pillow, orientation_in
 
 _MARKER = re.compile(rb"\xff[\xc0-\xcf\xda-\xfe]")  # of those that have a length
 _FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_TOO_SHORT_TO_BE_HUGE = MAX_PIXELS // 64 // 8  # bytes, at one bit for each block
 _LOSSLESS = {0xC3, 0xC7, 0xCB, 0xCF}  # frames, which cannot be decoded smaller
 _SCAN, _FIRST_METADATA = 0xDA, 0xE0
 _COLOUR_SPACE = re.compile(rb"\xff\xe0..JFIF\x00.{9}|\xff\xee..Adobe.{7}", re.DOTALL)
@@ -36,6 +36,13 @@ def _from_plugin(image: JpegImageFile, least_side: float) -> Picture:
     return from_pillow(image)
 
 
+def _as_it_is(content: bytes, least_side: float) -> Picture | None:
+    try:
+        return _from_plugin(JpegImageFile(io.BytesIO(content)), least_side)
+    except (SyntaxError, ValueError, OSError, Image.DecompressionBombError):  # as any odd segment makes Pillow raise
+        return None
+
+
 def _huge(content: bytes, height: int, width: int, channels: int, least_side: float) -> Picture:
     """Pillow's plug-in refuses a phone's largest photos from their header, so they go straight to its decoder."""
     scale = next((scale for scale in (8, 4) if min(height, width) // scale >= least_side), 2)
@@ -46,15 +53,17 @@ def _huge(content: bytes, height: int, width: int, channels: int, least_side: fl
 
 def read_jpeg(content: bytes, least_size: tuple[int, int] | None) -> Picture:
     """It decodes faster, and in less memory, at 1/2, 1/4 or 1/8 of its size."""
+    least_side = 2 * max(least_size) if least_size else math.inf
+    if len(content) < _TOO_SHORT_TO_BE_HUGE and (picture := _as_it_is(content, least_side)):
+        return picture
     frame = next((each for each in _segments(content) if each[1] in _FRAMES), b"")
     if len(frame) < 10:
         raise ValueError("the file is cut off")
     bits, height, width, channels = struct.unpack_from(">BHHB", frame, 4)
     check_size(height, width, most=MAX_PHOTO_PIXELS if bits == 8 and frame[1] not in _LOSSLESS else MAX_PIXELS)
-    least_side, is_huge = 2 * max(least_size) if least_size else math.inf, height * width > MAX_PIXELS
-    if bits == 8 and not is_huge:
-        with contextlib.suppress(SyntaxError, ValueError, OSError):  # as any odd segment makes Pillow raise
-            return _from_plugin(JpegImageFile(io.BytesIO(content)), least_side)
+    is_huge = height * width > MAX_PIXELS
+    if bits == 8 and not is_huge and (picture := _as_it_is(content, least_side)):
+        return picture
     segments = list(_segments(content))
     if b"\xff\xd9" not in segments[-1]:
         raise ValueError("the file is cut off")

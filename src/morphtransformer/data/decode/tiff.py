@@ -51,15 +51,23 @@ def _is_cut_off(tiff: tifffile.TiffFile) -> bool:
     first = tiff.pages.first
     tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
     has_more = any(tiff.filehandle.read(tiff.tiff.offsetsize))
+    if not has_more:
+        return False
     tag_count = ((tiff.pages.next_page_offset or 0) - first.offset) // tiff.tiff.tagsize
     lost_description = len(first.tags) < tag_count  # OME's is often at the end of the file
     is_stack = count > 1 or first.is_shaped or first.is_imagej or first.is_ome or lost_description
-    return has_more and is_stack and first.samplesperpixel == 1
+    return is_stack and first.samplesperpixel == 1
 
 
 def _series(file: BinaryIO) -> Any:
+    """Or a lone page, which serves as one and is found sooner."""
     with contextlib.suppress(Exception):  # a description can be wrong in any way
-        series = _largest(tiff := tifffile.TiffFile(file, **_IN_SEVERAL_FILES))
+        tiff = tifffile.TiffFile(file, **_IN_SEVERAL_FILES)
+        first = tiff.pages.first
+        has_room_for_more = first.subifds or tiff.filehandle.size >= 2 * first.nbytes
+        if not has_room_for_more and len(tiff.pages) == 1 and not _is_cut_off(tiff):
+            return first
+        series = _largest(tiff)
         if _fits(series) and (len(series.shape) > 2 or not _is_cut_off(tiff)):
             return series
     file.seek(0)

@@ -60,7 +60,7 @@ def _shards(root: str, files: list[str], images: list[str], wanted: Wanted) -> l
 
 def _read_directory(root: str, wanted: Wanted) -> Source:
     files = list(files_under(root))
-    images = list(filter(is_image, files))
+    images = [file for file in files if is_image(file, wanted.format_1)]
     if shards := _shards(root, files, images, wanted):
         return read_parquet(Path(root), shards, wanted)
     if wanted.format_1:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..decode import IMAGE_SIGNATURE
+from ..decode import HEIC_SIGNATURE, IMAGE_SIGNATURE
 
 # Some of these cannot be read. They are images all the same, so they are reported and not passed over.
 IMAGE_SUFFIXES = (
@@ -30,13 +30,14 @@ def files_under(folder: str | Path, above: tuple[str, ...] = ()) -> Iterator[str
         yield from files_under(inner, (*above, real))
 
 
-def is_image(path: str) -> bool:
+def is_image(path: str, format_1: bool = False) -> bool:
     if path.lower().endswith(IMAGE_SUFFIXES):
         return True
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return IMAGE_SIGNATURE.match(file.read(16)) is not None
+        head = file.read(16)
+    return bool(IMAGE_SIGNATURE.match(head) or (not format_1 and HEIC_SIGNATURE.match(head)))
 
 
 def images_under(folder: str | Path) -> Iterator[str]:
