@@ -104,6 +104,17 @@ def test_a_split_that_format_1_did_not_read_is_no_bar_to_resuming(saved, tmp_pat
         assert (metrics["accuracy"], metrics["count"]) == (ANSWERS["images"]["accuracy"], 9)
 
 
+def test_format_1_reads_its_own_data_as_it_did_and_other_data_as_today(saved, tmp_path):
+    """It took no notice of `label_names`, and could not read a table of ids."""
+    np.savez(tmp_path / "named.npz", **IMAGES, label_names=list("xyz"))
+    classifier = mt.train(tmp_path / "named.npz", saved("images"), resume=True)
+    assert classifier.evaluate(tmp_path / "named.npz")["count"] == 9
+    for number in range(3):
+        save(tmp_path / f"photos/im{number}.png", IMAGES["images"][number])
+    (tmp_path / "t.csv").write_text("id,label\n" + "".join(f"im{n},{classifier.classes[n]}\n" for n in range(3)))
+    assert classifier.evaluate(tmp_path / "t.csv")["count"] == 3
+
+
 def test_format_1_knows_files_by_their_paths_where_the_cpu_gave_other_digests(saved, tmp_path):
     run = saved("images")
     rows = list(csv.reader((run / "split.csv").read_text().splitlines()))

@@ -11,9 +11,10 @@ import scipy.io
 import torchvision
 from PIL import Image, ImageDraw, ImageFilter
 from pyarrow import parquet
-from samples import arrays, class_folders, found_in, photo, picture, save, touch
+from samples import SMALL, arrays, class_folders, found_in, photo, picture, save, touch
 from torch.utils.data import ConcatDataset, Dataset, Subset
 
+import morphtransformer as mt
 from morphtransformer import InputError
 from morphtransformer.data.labels import class_numbers, training_classes
 from morphtransformer.data.sources import open_source, unlabelled_images
@@ -46,6 +47,7 @@ def classes_of(labels):
                 ["0.5", "1.0", "1.1", "1.10"],
                 ["a", "A", "A+", "A-", "007", "7"],
                 ["dog", "hot dog", "train"],
+                ["3+4", "4+3", "left to right", "right to left"],
                 [*CARDS, "joker"],
                 [str(number) for number in range(100)],
             )
@@ -102,9 +104,17 @@ def test_folders_that_are_not_classes(folders, parts):
     assert {name: list(part.values()) for name, part in found_in("d").items()} == parts
 
 
-def test_batches_of_class_folders_are_refused():
-    touch(*(f"batch_{number}/{kind}/a.jpg" for number in (1, 2) for kind in ("cat", "dog")))
-    with pytest.raises(InputError, match="batches of 'cat', 'dog'"):
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [
+        (["batch_1/cat", "batch_1/dog", "batch_2/cat", "batch_2/dog"], "batches of 'cat', 'dog'"),
+        (["train", "test1"], "splits, not classes"),
+        (["train", "test", "extra"], "splits, not classes"),
+    ],
+)
+def test_batches_and_splits_are_not_classes(folders, message):
+    touch(*(f"{folder}/a.jpg" for folder in folders))
+    with pytest.raises(InputError, match=message):
         open_source(".")
 
 
@@ -147,6 +157,20 @@ def test_photos_are_kept_whatever_they_are_called(tmp_path, pattern):
 def test_silhouettes_are_data(tmp_path, pattern):
     with_others(tmp_path, pattern, silhouette, silhouette)
     assert len(open_source("d").parts["train"]) == 8
+
+
+def test_a_small_object_on_white_is_a_photo(tmp_path):
+    def on_white(seed):
+        return Image.fromarray(np.pad(photo(seed, 16), ((40, 40), (40, 40), (0, 0)), constant_values=255))
+
+    photos = with_others(tmp_path, "{}/x{}.png", silhouette, on_white)
+    assert set(open_source("d").parts["train"].images) == photos
+
+
+def test_a_class_of_silhouettes_may_be_called_mask(tmp_path):
+    for seed, kind in enumerate(("hat", "mask", "sock")):
+        save(tmp_path / "train" / kind / "1.png", silhouette(seed, blur=1))
+    assert open_source(".").parts["train"].labels == ["hat", "mask", "sock"]
 
 
 def shard(path, names=("cat", "dog"), labels=(0, 1)):
@@ -227,8 +251,19 @@ class Rows(Dataset):
         ([0, 1, 0], {}, "", "010"),
         ([0, 1, 0], {}, "abc", "aba"),
         ([0, 5], {}, "", "05"),
+        ([2, 1, 0], {"targets": [3, 2, 1]}, "", "cba"),
         ([2, 1, 0], {"targets": [0, 1, 2]}, "", "210"),
     ],
 )
 def test_a_datasets_classes_name_only_the_labels_that_they_are_for(labels, attributes, run, expected):
     assert labels_in(Rows(labels, classes=list("abc"), **attributes), classes=tuple(run)) == list(expected)
+
+
+def test_train_says_what_it_understood(tmp_path, capsys, no_report):
+    for split, count, first in (("train", 5, 0), ("val", 2, 5), ("test", 3, 7)):
+        class_folders(tmp_path / "d" / split, count=count, first_seed=first)
+    save(tmp_path / "d/train/dog/0_mask.png", silhouette(0))
+    mt.train("d", "run", epochs=1, model="morph_nano", architecture=SMALL)
+    said = " ".join(capsys.readouterr().err.partition("Training morph")[0].split())
+    assert "Left out: 1 mask " in said and "the 6 images of the test split" in said
+    assert "own validation split. class training held-out cat 5 2 dog 5 2" in said

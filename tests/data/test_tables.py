@@ -105,6 +105,7 @@ def test_rows_without_a_label_are_left_out_and_counted(mark, split, capsys):
         ("file,cat,dog", lambda i, k: f"{i}.jpg,1,{i % 2}", "line 3 is marked as 'cat', 'dog'"),
         ("file,mole,wart", lambda i, k: f"{i}.jpg,{int(i == 0)},{int(i == 1)}", "4 rows.* in none of the classes"),
         ("file,cat,dog", lambda i, k: f"{i}.jpg,0.{i}1,0.5", "among 'file', 'cat', 'dog'"),
+        ("file,a,b,c", lambda i, k: f"{i}.jpg,{1 - i % 2},{i % 2},{'0' if i else 'n/a'}", "line 2 has 'n/a' in 'c'"),
         ("file,split", lambda i, k: f"{i}.jpg,{('train', 'test')[i % 2]}", "are splits, not classes"),
         ("id,label", lambda i, k: f"gone{i},{k}", "none of the ids .* 'gone0'"),
         ("file,label,split", lambda i, k: f"{i}.jpg,{k * (i > 1)},train", "line 2 has no label"),

@@ -57,7 +57,7 @@ def _is_known(name: str) -> bool:
 def _class_names(arrays: Mapping[str, np.ndarray], labels: list[np.ndarray], path: Path) -> list[Any] | None:
     """With a place for 0 first, if the labels count from 1 as MATLAB's do."""
     named = {plain(key): array for key, array in arrays.items()}
-    counts = {len(each) for each in labels}
+    counts = {*map(len, labels), sum(map(len, labels))}
     # An array as long as the labels is about the images.
     key = next((k for k in _NAME_KEYS if k in named and (k in _NAME_KEYS[:2] or named[k].size not in counts)), None)
     if key is None or not labels or any(each.ndim > 1 or each.dtype.kind not in "iuf" for each in labels):

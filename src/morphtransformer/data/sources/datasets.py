@@ -1,6 +1,7 @@
 """torch Datasets, and the names of their classes."""
 
 import bisect
+import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from torch.utils.data import ConcatDataset, IterableDataset, Subset
 from ...errors import InputError, listed
 from ...progress import say
 from ..collection import Collection, Labelled, Source, plain
+from ..decode import as_array
 from ..labels import class_name
 from .arrays import IMAGE_KEYS, LABEL_KEYS
 from .columns import Wanted
@@ -74,26 +76,48 @@ def _declared_names(dataset: Any) -> list[str] | None:
     return list(map(class_name, names)) if hasattr(names, "__len__") and len(names) else None
 
 
+def _stated_targets(dataset: Any, count: int) -> np.ndarray | None:
+    """The class numbers that a Dataset keeps beside its `count` classes, as torchvision's do."""
+    targets = [each[-1] for each in _files(dataset)] or getattr(dataset, "targets", None)
+    with contextlib.suppress(ValueError, TypeError):
+        numbers = as_array(targets)
+        if (
+            numbers.shape == (len(dataset),)
+            and numbers.dtype.kind in "iu"
+            and 0 <= numbers.min() <= numbers.max() < count
+        ):
+            return numbers
+    return None
+
+
+def _files(dataset: Any) -> list[tuple[Any, ...]]:
+    files = getattr(dataset, "samples", None)
+    return files if isinstance(files, list) and all(isinstance(each, tuple) and each for each in files) else []
+
+
+def _some_labels(dataset: Any, most: int) -> Iterator[tuple[int, str]]:
+    """From all over it."""
+    for index in np.random.default_rng(0).permutation(len(dataset))[:most].tolist():
+        with contextlib.suppress(InputError):  # reported with all the others, if it is used at all
+            yield index, class_name(_item(dataset, index)[1])
+
+
 def _names_fit(dataset: Any, names: list[str], run_classes: Sequence[str]) -> bool:
     """`.classes` outlives a change of the targets, such as from 37 breeds to cat and dog."""
     if isinstance(getattr(dataset, "features", None), Mapping):
         return True
-    order = np.random.default_rng(0).permutation(len(dataset)).tolist()
-    given = (class_name(_item(dataset, index)[1]) for index in order)
-    files = getattr(dataset, "samples", None)
-    has_files = isinstance(files, list) and all(isinstance(each, tuple) and len(each) == 2 for each in files)
-    targets: Any = [target for _, target in files or ()] if has_files else getattr(dataset, "targets", None)
-    if hasattr(targets, "__len__") and len(targets) == len(dataset):
-        if any(class_name(targets[index]) != label for index, label in zip(order[:_COMPARED], given, strict=False)):
+    if (targets := _stated_targets(dataset, len(names))) is not None:
+        if any(label != str(targets[index]) for index, label in _some_labels(dataset, _COMPARED)):
             return False
-        given = (class_name(targets[index]) for index in order)
+        seen = set(targets.tolist())
     elif getattr(dataset, "target_transform", None):
         return False
-    seen: set[int] = set()
-    for count, label in enumerate(itertools.islice(given, None if targets is not None else 1000 + 50 * len(names))):
-        seen |= {int(label)} if label.isdecimal() else set()
-        if count >= _COMPARED and targets is None and len(names) - 1 in seen:
-            break
+    else:
+        seen = set()
+        for count, (_, label) in enumerate(_some_labels(dataset, 1000 + 50 * len(names))):
+            seen |= {int(label)} if label.isdecimal() else set()
+            if count >= _COMPARED and (not seen or max(seen) >= len(names) - 1):
+                break
     if max(seen, default=0) >= len(names):
         return False
     # The first few numbers alone are what any other numbering gives, too.
@@ -101,7 +125,8 @@ def _names_fit(dataset: Any, names: list[str], run_classes: Sequence[str]) -> bo
         return True
     if any(name in run_classes and not name.isdecimal() for name in names):
         return True
-    return has_files and all(names[int(target)] in Path(str(file)).parts for file, target in files or ())
+    files = _files(dataset) if targets is not None else []
+    return bool(files) and all(names[each[-1]] in Path(str(each[0])).parts for each in files)
 
 
 def _class_names(dataset: Any, wanted: Wanted) -> dict[int, list[str] | None]:

@@ -14,6 +14,7 @@ _NO_LABEL = re.compile(r"|nan|NaN|<NA>|NULL|#[A-Z/0]{3,}[!?]?|(?i:unlabell?ed)")
 _PERHAPS_NO_LABEL = re.compile(r"(?i)n/?a|nan|null|none|unknown|tbd|\?+|-|-(1|9+|100)(\.0+)?")
 _INTEGER = re.compile(r"-?(0|[1-9]\d*)")
 _QUANTITY = re.compile(r"[-+]?(?:\d+|(\d*[.,]\d+))([eE][-+]?\d+)?\s?(%|[a-zµ°]{1,2})?")
+_TAG = re.compile(r"(?:[^\s|;,+\[\]'\"]|\+(?=\d))+")  # 3+4 and 4+3 are two of Gleason's grades
 _FEW_CLASSES = 10
 
 
@@ -77,14 +78,12 @@ def _are_measurements(counts: Counter[str]) -> bool:
 
 def _several_tags(labels: Many[str]) -> str | None:
     """A label that is a list of others. "hot dog" beside "dog" is none, nor are the 52 names of playing cards."""
-    tags = {
-        label: re.findall(r"[^\s|;,+\[\]'\"]+", label) for label in sorted(labels) if not _QUANTITY.fullmatch(label)
-    }
+    tags = {label: _TAG.findall(label) for label in sorted(labels) if not _QUANTITY.fullmatch(label)}
     lists = {label: words for label, words in tags.items() if len(words) > 1}
     alone = {words[0] for words in tags.values() if len(words) == 1}
     orders = Counter(frozenset(words) for words in set(map(tuple, lists.values())))
     for label, words in lists.items():
-        is_reordered = orders[frozenset(words)] > 1 and len(set(words)) == len(words) and len(orders) < 100
+        is_reordered = orders[frozenset(words)] > 1 and len(set(words)) == len(words) == 2 and len(orders) < 100
         if is_reordered or (re.search(r"[|;\[]", label) and alone.intersection(words)):
             return label
     joined = [label for label, words in lists.items() if alone.issuperset(words)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...errors import InputError, listed
 from ...progress import say
-from ..collection import Collection, Source, plain, say_left_out, split_named, splits_named
+from ..collection import Collection, Source, plain, say_left_out, split_in, split_named, splits_named
 from ..labels import class_name
 from .listing import below, by_folder
 
@@ -35,7 +35,13 @@ def _unwrapped(root: str, images: list[str]) -> tuple[str, list[str]]:
     return root, images
 
 
-def _refuse_batches(root: str, folders: dict[str, list[str]]) -> None:
+def _refuse_other_folders(root: str, folders: dict[str, list[str]]) -> None:
+    splits = {name: split for name in folders if (split := split_in(name))}
+    if "train" in splits.values() and len(set(splits.values())) > 1 and 2 * len(splits) >= len(folders):
+        raise InputError(
+            f"{listed(splits)} in {root} look like splits, not classes; name them 'train' and 'test', with class"
+            " folders inside, or give a table of paths and labels"
+        )
     if len(folders) > 1 and all(_BATCH.fullmatch(plain(name)) for name in folders):
         shared = set.intersection(*(set(_inner(join(root, name), inside)) for name, inside in folders.items()))
         if len(shared) > 1:
@@ -48,7 +54,7 @@ def _refuse_batches(root: str, folders: dict[str, list[str]]) -> None:
 def _class_folders(root: str, images: list[str], format_1: bool) -> Collection:
     if not format_1:
         root, images = _unwrapped(root, images)
-        _refuse_batches(root, _inner(root, images))
+        _refuse_other_folders(root, _inner(root, images))
     found, folders = Collection([], [], os.path.realpath(root)), _inner(root, images)
     for name, inside in folders.items():
         found.images += inside

@@ -1,5 +1,7 @@
 """Which column of a table names the images, and which give their labels."""
 
+import contextlib
+import functools
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -101,8 +103,20 @@ def _one_hot(table: Table, numbers: list[int]) -> tuple[list[str], list[int]]:
     return [names[found[0]] if found else "" for found in rows], numbers
 
 
+@functools.lru_cache(64)
 def _truth(cell: str) -> bool | None:
-    return TRUTH.get(without_decimals(cell).lower())
+    with contextlib.suppress(ValueError):
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    return TRUTH.get(cell.lower())
+
+
+def _refuse_spoilt(table: Table, numbers: list[int]) -> None:
+    """One bad cell must not make its class's column pass for something else."""
+    for number in numbers:
+        cells = table.columns[number]
+        bad = [row for row, cell in enumerate(cells) if _truth(cell) is None]
+        if bad and 4 * len(bad) < sum(map(bool, cells)):
+            raise InputError(f"{table.where(bad[0])} has {cells[bad[0]]!r} in {table.headers[number]!r}; use 0 or 1")
 
 
 def _counts_rows(header: str, cells: list[str]) -> bool:
@@ -124,13 +138,16 @@ def _label_columns(table: Table, path: int, wanted: Wanted) -> list[int]:
     likely = table.column(LIKELY_LABEL_HEADERS)
     if likely in others and not (is_one_hot and likely in binary):
         return [likely or 0]
+    if len(binary) > len(flags):
+        _refuse_spoilt(table, others)
     rest = [
         number
         for number in others
         for header, cells in [(table.headers[number], table.columns[number])]
         if not (is_about_splits(header, cells) or is_about_groups(header, wanted) or _counts_rows(header, cells))
     ]
-    if len(rest) == 1 and not (is_one_hot and not table.headers[flags[0]].lower().startswith("is")):
+    # `bus,train` are two classes, but `has_cactus,is_valid` are a label and a split.
+    if len(rest) == 1 and (not is_one_hot or any(plain(table.headers[number]).startswith("is") for number in flags)):
         return rest
     if is_one_hot:
         return binary

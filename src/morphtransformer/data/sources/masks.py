@@ -29,16 +29,29 @@ _Item = TypeVar("_Item")
 
 
 class _Look(NamedTuple):
-    aspect: float
-    is_flat: bool  # a few values, or regions of one value with soft edges
-    is_two_toned: bool  # nearly, as a mask is once it has been saved as a JPEG
+    aspect: float  # either way up, since only a photo is turned by its EXIF
+    levels: int
+    evenness: float  # the share of the pixels that equal their neighbour
+    extremes: float  # the share that are nearly the darkest or the brightest
+    mid_tones: float  # their share of what is not background
+
+    @property
+    def is_flat(self) -> bool:
+        """A few values, or regions of one value with soft edges."""
+        is_two_toned = self.extremes > 0.85 and self.mid_tones < 0.5
+        return self.levels <= 4 or self.evenness > (0.6 if self.levels <= 32 or is_two_toned else 0.9)
+
+    def is_richer_than(self, mask: "_Look") -> bool:
+        """Plainly so. A small object on white is flat too, but it has shades."""
+        is_rougher = not self.is_flat and (self.evenness < mask.evenness - 0.15 or self.extremes < mask.extremes - 0.3)
+        return is_rougher or (self.levels > 32 and self.mid_tones > mask.mid_tones + 0.5)
 
 
 class _Suspect(NamedTuple):
     path: str
     photos: list[str]  # that it may belong to
     is_named: bool = False  # as a mask
-    is_beside: bool = False  # in the same class as those photos
+    is_beside: bool = False  # a file that has its name without the mask word
 
 
 def _look(path: str) -> _Look | None:
@@ -47,26 +60,25 @@ def _look(path: str) -> _Look | None:
     except InputError:  # reported with all the others
         return None
     rows = pixels[:: len(pixels) // 64 + 1]
-    same = (rows[:, 1:] == rows[:, :-1]).all(2)
-    values = np.unique(rows[..., :3])
-    is_flat = same.size > 0 and (len(values) <= 4 or same.mean() > (0.6 if len(values) <= 32 else 0.9))
+    values, evenness = np.unique(rows[..., :3]), (rows[:, 1:] == rows[:, :-1]).all(2).sum() / rows[..., 0].size
     low, high = float(values[0]), float(values[-1])
-    is_extreme = (rows <= low + (high - low) / 8) | (rows >= high - (high - low) / 8)
-    return _Look(pixels.shape[1] / pixels.shape[0], bool(is_flat), bool(is_extreme.mean() > 0.85))
+    dark, bright = ((abs(rows[..., :3] - end) <= (high - low) / 8).all(2).mean() for end in (low, high))
+    extremes = min(1, dark + bright)
+    aspect = max(pixels.shape[:2]) / min(pixels.shape[:2])
+    return _Look(aspect, len(values), evenness, extremes, (1 - extremes) / max(1 - max(dark, bright), 1e-6))
 
 
 def _is_mask(suspect: _Suspect, look: Callable[[str], _Look | None]) -> bool:
-    own = look(suspect.path)
-    if not own or not (own.is_flat or (suspect.is_named and own.is_two_toned)):
+    if not (own := look(suspect.path)):
         return False
-    if suspect.is_named and suspect.is_beside:
-        return True
+    is_spoilt = suspect.path.lower().endswith(_LOSSY) and own.extremes > 0.85 and own.mid_tones < 0.5  # by compression
+    if not (own.is_flat or is_spoilt) or suspect.is_beside:
+        return own.is_flat or is_spoilt
     photos = [photo for photo in map(look, suspect.photos) if photo]
+    richer = [photo for photo in photos if photo.is_richer_than(own)]
     if suspect.is_named:
-        return 2 * sum(not (photo.is_flat or (photo.is_two_toned and not own.is_flat)) for photo in photos) > len(
-            photos
-        )
-    return any(not photo.is_flat and abs(photo.aspect / own.aspect - 1) < 0.02 for photo in photos)
+        return 2 * len(richer) > len(photos)
+    return any(abs(photo.aspect / own.aspect - 1) < 0.02 for photo in richer)
 
 
 def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
@@ -77,11 +89,8 @@ def _suspects(root: str | Path, images: Sequence[str]) -> list[list[_Suspect]]:
     """In families that are named alike."""
 
     @functools.cache
-    def place(folder: str) -> tuple[str, list[str], list[str]]:
-        """The folder without its mask folders, the mask words of the first folder, and those of the others."""
-        names = below(root, folder).lower().split(os.sep)
-        words = [_MASK_WORD.findall(name) for name in names]
-        return names[0], words[0], [word for some in words[1:] for word in some]
+    def words_of(folder: str) -> list[str]:
+        return _MASK_WORD.findall(below(root, folder).lower())
 
     named: list[tuple[str, str, str, str]] = []
     plain: dict[str, list[tuple[str, str]]] = {}  # by the path without its extension
@@ -89,7 +98,7 @@ def _suspects(root: str | Path, images: Sequence[str]) -> list[list[_Suspect]]:
         folder, _, name = path.rpartition(os.sep)
         stem, dot, extension = name.lower().rpartition(".")
         stem, extension = (stem, dot + extension) if dot else (extension, "")
-        if any(place(folder)[1:]) or _MASK_WORD.search(stem):
+        if words_of(folder) or _MASK_WORD.search(stem):
             named.append((path, folder, stem, extension))
         else:
             plain.setdefault(folder + os.sep + stem, []).append((path, extension))
@@ -105,16 +114,13 @@ def _suspects(root: str | Path, images: Sequence[str]) -> list[list[_Suspect]]:
             elif not key.rpartition(os.sep)[2].isdigit() and (end := _LAST_WORD.fullmatch(key)) and end[1] in plain:
                 photos = [other for other, _ in plain[end[1]]]  # X_lesion.png beside X.png
                 families.setdefault((extension, end[2].rstrip("0123456789")), []).append(_Suspect(path, photos))
-    if named:
-        stems = {(place(key.rpartition(os.sep)[0])[0], key.rpartition(os.sep)[2]) for key in plain}
-        others = _spread([files[0][0] for files in plain.values()], 9)
-        for path, folder, stem, extension in named:
-            first, first_words, deeper_words = place(folder)
-            core = _MASK_WORD.sub("", stem).strip(" _-.")
-            words = (*first_words, *deeper_words, *_MASK_WORD.findall(stem))
-            families.setdefault((extension, "", *words), []).append(
-                _Suspect(path, others, True, (first, core) in stems)
-            )
+    # A stray photo does not make masks of a set of drawings that have "label" in their names.
+    others = _spread([files[0][0] for files in plain.values()], 9) if 50 * len(plain) > len(named) else []
+    for path, folder, stem, extension in named:
+        core = os.sep + _MASK_WORD.sub("", stem).strip(" _-.")
+        is_beside = folder + core in plain or os.path.dirname(folder) + core in plain
+        family = (extension, "", *words_of(folder), *_MASK_WORD.findall(stem))
+        families.setdefault(family, []).append(_Suspect(path, others, True, is_beside))
     return list(families.values())
 
 

@@ -3,16 +3,18 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from ...errors import InputError, listed
 from ...progress import console, say
-from ..collection import Collection, Source, plain, say_left_out, split_in, split_named, splits_named
+from ..collection import Collection, Source, plain, say_left_out, split_in, splits_named
 from ..labels import spelling_key
 from .columns import Wanted, with_groups
+from .folders import read_folder
 from .headers import LABEL_HEADERS, Table
-from .listing import below, by_folder
+from .listing import below
 from .locating import Locator
 from .table_text import parsed_table
 from .tables import from_table
@@ -20,7 +22,7 @@ from .tables import from_table
 _USUAL_NAME = re.compile(r"(?i)metadata|label|class|annot|truth|^(train|val|test)")
 _OF_LABELS = re.compile(r"(?i)label|class|truth")
 _OF_GUESSES = re.compile(r"(?i)submission|predict")
-_NOT_A_CLASS = re.compile(r".*(batch|chunk|shard|fold|session|imagespart)\d+|(images?|imgs?|photos|data)\d*|\d{8}")
+_NOT_A_CLASS = re.compile(r".*(batch|chunk|shard|fold|folder|session|imagespart)\d+|(images?|imgs?|photos|data)\d*")
 _MOST_TABLES = 12  # in a folder; more are one for each image
 _LARGEST = 1 << 28  # bytes
 
@@ -52,6 +54,12 @@ def _tables_among(root: str, files: list[str]) -> list[Path]:
     return [path for path in found if crowding[path.parent] <= _MOST_TABLES]
 
 
+def _by_image(parts: Iterable[Collection]) -> dict[str, str]:
+    return {
+        os.path.abspath(path): label for part in parts for path, label in zip(part.images, part.labels, strict=True)
+    }
+
+
 def _sidecar(path: Path, images: set[str]) -> _Sidecar | None:
     """None if the table is about something else."""
     locator = Locator(path.parent, str(path))
@@ -60,29 +68,25 @@ def _sidecar(path: Path, images: set[str]) -> _Sidecar | None:
         return None
     with console.capture():
         parts = from_table(table, locator, "", Wanted()).parts.values()
-    pairs = (pair for part in parts for pair in zip(map(os.path.abspath, part.images), part.labels, strict=True))
-    labels = {image: label for image, label in pairs if image in images}
+    labels = {image: label for image, label in _by_image(parts).items() if image in images}
     return _Sidecar(path, table, locator, labels) if labels else None
 
 
 def _folder_classes(root: str, images: list[str]) -> dict[str, str]:
-    """What the folders would call each image, if they can be classes at all."""
-    folders = by_folder(root, images)
-    if splits := splits_named(folders):
-        inner = [by_folder(os.path.join(root, name), folders[name]) for name in splits]
-    named = [(name, inside) for some in (inner if splits else [folders]) for name, inside in some.items() if name]
-    if splits and not named and len(splits) < len(folders.keys() - {""}) > 2:  # "train" is one of the classes
-        named = [(name, inside) for name, inside in folders.items() if name]
-    if len({name for name, _ in named if not split_named(name) or not splits}) < 2 and len(named) < 3:
+    """What the folders would call each image. Empty if they are plainly not classes."""
+    try:
+        with console.capture():
+            parts = read_folder(root, images).parts.values()
+    except InputError:
         return {}
-    return {os.path.abspath(path): name for name, inside in named for path in inside}
+    classes = _by_image(parts)
+    names = set(classes.values())
+    return {} if len(names) < 2 or all(_NOT_A_CLASS.fullmatch(plain(name)) for name in names) else classes
 
 
 def _overrules(sidecars: list[_Sidecar], of_folders: dict[str, str]) -> bool:
     """Whether the tables give the labels, where there are folders that could."""
     labels = {image: label for sidecar in sidecars for image, label in sidecar.labels.items() if image in of_folders}
-    if all(_NOT_A_CLASS.fullmatch(plain(name)) for name in set(of_folders.values())):
-        return True
     sure = [sidecar for sidecar in sidecars if sidecar.is_surely_of_labels]
     if not sure or 2 * len(labels) < len(of_folders):
         return False
@@ -131,7 +135,7 @@ def read_sidecars(root: str, files: list[str], images: list[str], wanted: Wanted
         except InputError as error:
             faults.append((path, error))
     # A table that should have given the labels is never passed over. A test table seldom has any.
-    if not of_folders or all(_NOT_A_CLASS.fullmatch(plain(name)) for name in set(of_folders.values())):
+    if not of_folders:
         for path, fault in faults:
             is_needed = not sidecars or path.name in {sidecar.path.name for sidecar in sidecars}
             if (is_needed or split_in(path.stem)) and split_in(os.path.relpath(path, root)) != "test":

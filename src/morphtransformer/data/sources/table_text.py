@@ -84,7 +84,11 @@ def _by_files(openings: dict[str, _Rows], is_file: Callable[[str], object], leas
             continue
         path = votes.index(max(votes))
         first = next(row for row, name in enumerate(columns[path]) if is_file(name) or _HAS_SUFFIX.search(name))
-        while first and all(cells[first - 1] in cells[first:] for cells in columns if cells is not columns[path]):
+        while (
+            first
+            and columns[path].count(columns[path][first - 1]) == 1
+            and all(cells[first - 1] in cells[first:] for cells in columns if cells is not columns[path])
+        ):
             first -= 1  # a row like the others, whose file is missing
         return _Layout(delimiter, *(rows[first - 1] if first else (0, [])), path)
     return None
