@@ -108,6 +108,7 @@ def test_folders_that_are_not_classes(folders, parts):
     ("folders", "message"),
     [
         (["batch_1/cat", "batch_1/dog", "batch_2/cat", "batch_2/dog"], "batches of 'cat', 'dog'"),
+        (["train/good", "test/good", "test/crack"], "only one class, 'good', while test also has 'crack'"),
         (["train", "test1"], "splits, not classes"),
         (["train", "test", "extra"], "splits, not classes"),
     ],

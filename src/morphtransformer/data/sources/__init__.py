@@ -16,7 +16,7 @@ from ..collection import Collection, Source, say_left_out
 from .arrays import as_images, labelled_images, read_mat, read_npz
 from .columns import Wanted, with_groups
 from .datasets import read_dataset
-from .doubts import refuse_non_classes, without_unlabelled
+from .doubts import refuse_non_classes, refuse_one_class_to_learn, without_unlabelled
 from .folders import read_folder
 from .listing import below, by_folder, files_under, images_under, is_image
 from .masks import without_masks
@@ -121,6 +121,8 @@ def open_source(data: Any, wanted: Wanted | None = None) -> Source:
     wanted = wanted or Wanted()
     source = _read(data, wanted)
     source = without_unlabelled(source, wanted.classes)
+    if not wanted.classes:
+        refuse_one_class_to_learn(source)
     if not wanted.classes and not source.is_of_folders:
         refuse_non_classes(label for part in source.parts.values() for label in part.labels)
     if len(source.parts) == 1:  # one part alone is simply the data, whatever it is called

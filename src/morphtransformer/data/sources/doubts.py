@@ -93,6 +93,17 @@ def _several_tags(labels: Many[str]) -> str | None:
     return next(iter(lists)) if len(lengths) > 2 and len(labels) > 1.5 * len(vocabulary) else None
 
 
+def refuse_one_class_to_learn(source: Source) -> None:
+    """As in the sets for finding anomalies, whose training images are all good."""
+    trained = set(source.parts["train"].labels) if "train" in source.parts else set()
+    for name, part in source.parts.items():
+        if len(trained) == 1 and (others := sorted(set(part.labels) - trained)):
+            raise InputError(
+                f"the train split has only one class, {listed(trained)}, while {name} also has {listed(others)};"
+                f" a classifier needs examples of each, so move some into train, or give the {name} split alone"
+            )
+
+
 def refuse_non_classes(labels: Iterable[str]) -> None:
     """For the labels of a new run, unless the user has made a folder of each."""
     counts = Counter(labels)

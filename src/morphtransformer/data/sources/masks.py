@@ -22,7 +22,7 @@ _MASK_WORD = re.compile(
     r"(?<![a-z])(?:(?:seg|bin|binary|gt)?masks?|msk|gts?|gtfine|ground[\W_]?truths?|segs?|segmaps?|segmentations?"
     r"|labels?|labelmaps?|lbl|anno?|annots?|annotations?|trimaps?|mattes?|rois?)(?![a-z])"
 )
-_LAST_WORD = re.compile(r"(.+)[\W_]+(\d*[a-z][a-z\d]*)")
+_LAST_WORD = re.compile(r"[\W_]+(\d*[a-z][a-z\d]*)$")
 _LOSSY = (".jpg", ".jpeg", ".jpe", ".jfif", ".heic", ".heif", ".avif")
 _SAMPLED = 48  # of the files that are named alike
 _Item = TypeVar("_Item")
@@ -72,8 +72,10 @@ def _is_mask(suspect: _Suspect, look: Callable[[str], _Look | None]) -> bool:
     if not (own := look(suspect.path)):
         return False
     is_spoilt = suspect.path.lower().endswith(_LOSSY) and own.extremes > 0.85 and own.mid_tones < 0.5  # by compression
-    if not (own.is_flat or is_spoilt) or suspect.is_beside:
-        return own.is_flat or is_spoilt
+    if not (own.is_flat or is_spoilt):
+        return False
+    if suspect.is_beside:
+        return True
     photos = [photo for photo in map(look, suspect.photos) if photo]
     richer = [photo for photo in photos if photo.is_richer_than(own)]
     if suspect.is_named:
@@ -111,9 +113,9 @@ def _suspects(root: str | Path, images: Sequence[str]) -> list[list[_Suspect]]:
             if len(files) > 1:  # X.png beside X.jpg
                 photos = [other for other, _ in files if other != path]
                 families.setdefault((extension,), []).append(_Suspect(path, photos))
-            elif not key.rpartition(os.sep)[2].isdigit() and (end := _LAST_WORD.fullmatch(key)) and end[1] in plain:
-                photos = [other for other, _ in plain[end[1]]]  # X_lesion.png beside X.png
-                families.setdefault((extension, end[2].rstrip("0123456789")), []).append(_Suspect(path, photos))
+            elif (end := _LAST_WORD.search(key, key.rfind(os.sep) + 2)) and key[: end.start()] in plain:
+                photos = [other for other, _ in plain[key[: end.start()]]]  # X_lesion.png beside X.png
+                families.setdefault((extension, end[1].rstrip("0123456789")), []).append(_Suspect(path, photos))
     # A stray photo does not make masks of a set of drawings that have "label" in their names.
     others = _spread([files[0][0] for files in plain.values()], 9) if 50 * len(plain) > len(named) else []
     for path, folder, stem, extension in named:
