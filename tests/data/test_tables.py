@@ -52,6 +52,8 @@ def files(pattern, count=6):
         ("t.txt", "d/x/im{}.jpg", "path label", lambda i, k: f"im{i} {k}"),
         ("t.csv", "d/train/im{}.jpg", "path,label", lambda i, k: f"C:\\Users\\me\\pets\\train\\im{i}.jpg,{k}"),
         ("t.csv", "d/x/im{}.jpg", "path,label", lambda i, k: f"d/x/im{i}.jpg,{k}"),
+        ("t.csv", "d/x/im{}.png", "path,label", lambda i, k: f"../input/pets/x/im{i}.jpg,{k}"),
+        ("t.csv", "d/im{}.jpg", "file,cat,dog,label", lambda i, k: f"im{i}.jpg,{1 - i % 2},{i % 2},0"),
         ("annotations/t.csv", "d/images/im{}.jpg", "file,label", lambda i, k: f"im{i}.jpg,{k}"),
         ("t.jsonl", "d/im{}.jpg", "", lambda i, k: json.dumps({"file_name": f"im{i}.jpg", "label": k})),
     ],
@@ -175,22 +177,36 @@ def test_folders_as_roboflow_and_kaggle_give_them():
     ("name", "header", "cell"),
     [
         ("metadata.csv", "file_name,text", lambda i, k: f"photo number {i}"),
-        ("metadata.csv", "file_name,breed", lambda i, k: f"breed{i % 3}"),
+        ("metadata.csv", "file_name,breed", lambda i, k: f"{k} breed {i % 4}"),
         ("labels.csv", "path,label", lambda i, k: i % 2),
         ("labels.csv", "path,label,confidence", lambda i, k: "cat,0.5"),
+        ("metadata.csv", "file_name,camera", lambda i, k: i % 3),
+        ("classes.csv", "id,label", lambda i, k: f"name {i}"),
         ("sizes.csv", "path,width,height", lambda i, k: "3,4"),
     ],
 )
 def test_other_tables_leave_class_folders_as_they_are(name, header, cell):
-    truth = files("d/{kind}/{}.jpg")
-    table(f"d/{name}", header, lambda i, k: f"{k}/{i}.jpg,{cell(i, k)}")
+    truth = files("d/{kind}/{}.jpg", 12)
+    table(f"d/{name}", header, lambda i, k: f"{k}/{i}.jpg,{cell(i, k)}", 12)
     assert found_in("d") == {"train": truth}
 
 
-def test_a_table_that_contradicts_the_class_folders_is_refused():
+@pytest.mark.parametrize(
+    ("header", "row", "message"),
+    [
+        ("path,label", lambda i, k: f"{k}/{i}.jpg,{k if i else 'dog'}", r"0\.jpg 'dog', but its folder does not"),
+        (
+            "path,diagnosis",
+            lambda i, k: f"{k}/{i}.jpg,{'ill' if i < 3 else 'well'}",
+            "could be the folders, or the col",
+        ),
+        ("path,label", lambda i, k: f"cat/0.jpg,{'ill' if i < 3 else 'well'}", "a second label"),
+    ],
+)
+def test_a_table_that_contradicts_the_class_folders_is_refused(header, row, message):
     files("d/{kind}/{}.jpg")
-    table("d/labels.csv", "path,label", lambda i, k: f"{k}/{i}.jpg,{k if i else 'dog'}")
-    with pytest.raises(InputError, match=r"0\.jpg 'dog', but its folder does not"):
+    table("d/metadata.csv", header, row)
+    with pytest.raises(InputError, match=message):
         open_source("d")
 
 

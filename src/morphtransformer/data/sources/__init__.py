@@ -1,6 +1,7 @@
 """Telling what kind of data the user means."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +19,7 @@ from .columns import Wanted, with_groups
 from .datasets import read_dataset
 from .doubts import refuse_non_classes, refuse_one_class_to_learn, without_unlabelled
 from .folders import read_folder
-from .listing import below, by_folder, files_under, images_under, is_image
+from .listing import below, files_under, images_under, is_image
 from .masks import without_masks
 from .named import NAMES, read_named
 from .parquet import holds_images, read_parquet
@@ -36,6 +37,7 @@ _READERS: dict[str, Callable[[Path, Wanted], Source]] = {
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _SPREADSHEETS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 _FEW_PICTURES = 10
+_HUB_SHARD = re.compile(r"-\d+-of-\d+")
 
 
 def _refuse_packed(path: str | Path) -> None:
@@ -50,8 +52,8 @@ def _shards(root: str, files: list[str], images: list[str], wanted: Wanted) -> l
     shards = [Path(file) for file in files if file.endswith(".parquet")]
     if not shards or not images:
         return shards
-    folders = [inside for name, inside in by_folder(root, images).items() if name]
-    if wanted.format_1 or (len(folders) > 1 and sum(map(len, folders)) > _FEW_PICTURES):
+    could_be_classes = len(images) > _FEW_PICTURES and len(set(map(os.path.dirname, images))) > 1
+    if wanted.format_1 or (could_be_classes and not any(_HUB_SHARD.search(shard.name) for shard in shards)):
         return []
     if shards := list(filter(holds_images, shards)):
         say_left_out(len(images), "image", f"beside the Parquet files, such as {images[0]}")

@@ -126,9 +126,11 @@ def _counts_rows(header: str, cells: list[str]) -> bool:
 
 def _label_columns(table: Table, path: int, wanted: Wanted) -> list[int]:
     """One column of labels, or several that are one-hot."""
-    if (named := table.column(LABEL_HEADERS)) is not None and named != path:
-        return [named]
     others = [number for number, cells in enumerate(table.columns) if number != path and any(cells)]
+    if (named := table.column(LABEL_HEADERS)) is not None and named != path:
+        rows = zip(*(table.columns[number] for number in others), strict=True)
+        is_a_class = len(others) > 2 and all(set(row) == {"0", "1"} and row.count("1") == 1 for row in rows)
+        return others if is_a_class and not wanted.format_1 else [named]  # one of the classes may be "label"
     full = [number for number in others if 2 * sum(map(bool, table.columns[number][:50])) > len(table.columns[0][:50])]
     if len(others) == 1 or (wanted.format_1 and len(full) == 1):
         return full or others

@@ -17,7 +17,7 @@ from .listing import IMAGE_SUFFIXES, below, files_under
 from .masks import masks_among
 
 _FOLDER_OF_TABLES = re.compile(r"(?i)(annot(ation)?|label|meta(data)?|csv|split|list|table|ground.?truth)s?")
-_ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
+_FROM_OUTSIDE = re.compile(r"/|[A-Za-z]:/|\.\./")
 
 
 class Entry(NamedTuple):
@@ -113,7 +113,7 @@ class Locator:
 
     def _candidates(self, entries: Sequence[Entry]) -> list[list[_Match]]:
         depths: Sequence[int | None] = [None]
-        if all(_ABSOLUTE.match(entry.cell.replace("\\", "/")) for entry in entries):  # as on another machine
+        if all(_FROM_OUTSIDE.match(entry.cell.replace("\\", "/")) for entry in entries):  # as on another machine
             depths = range(4, 0, -1)
         tries = ([self._matches(entry.cell, depth) for entry in entries] for depth in depths)
         found = max(tries, key=lambda matches: sum(map(bool, matches)))
@@ -179,12 +179,14 @@ class Locator:
             return paths
         # Where most paths are right as they stand, only a split that has none of those may lie elsewhere.
         settled = {entries[row].split for row in set(range(len(paths))) - set(missing)} if start else set()
+        if len(missing) == len(paths) and not any(self._candidates(entries[:: len(entries) // 200 + 1])):
+            entries = [entry._replace(cell=_stem(entry.cell)) for entry in entries]  # they may have been converted
         homes = set()
         for row, match in zip(missing, self._searched([entries[row] for row in missing]), strict=True):
             if match and not (match.home and entries[row].split in settled):
                 paths[row] = os.path.normpath(match.path)
                 homes.add(os.path.normpath(os.path.join(self._root, match.home)))
-        if len(missing) == len(paths) and not homes and _stem(entries[0].cell) == entries[0].cell:
+        if len(missing) == len(paths) and not homes and not paths[0].lower().endswith(IMAGE_SUFFIXES):
             raise InputError(
                 f"none of the ids in {self._table}, such as {entries[0].cell!r}, names an image in or under"
                 f" {os.path.abspath(self.folder)}; put the table beside them, or give their full paths"

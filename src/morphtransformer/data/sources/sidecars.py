@@ -13,7 +13,7 @@ from ..collection import Collection, Source, plain, say_left_out, split_in, spli
 from ..labels import spelling_key
 from .columns import Wanted, with_groups
 from .folders import read_folder
-from .headers import LABEL_HEADERS, Table
+from .headers import LABEL_HEADERS, LIKELY_LABEL_HEADERS, PATH_HEADERS, Table
 from .listing import below
 from .locating import Locator
 from .table_text import parsed_table
@@ -60,10 +60,15 @@ def _by_image(parts: Iterable[Collection]) -> dict[str, str]:
     }
 
 
-def _sidecar(path: Path, images: set[str]) -> _Sidecar | None:
+def _names_other_classes(table: Table, folders: set[str]) -> bool:
+    if not {*map(plain, table.headers)} & {*PATH_HEADERS} or "label" not in table.headers:
+        return False
+    labels = set(table.columns[table.headers.index("label")])
+    return not (all(map(str.isdigit, labels)) or {*map(spelling_key, labels)} & {*map(spelling_key, folders)})
+
+
+def _sidecar(path: Path, table: Table, locator: Locator, images: set[str]) -> _Sidecar | None:
     """None if the table is about something else."""
-    locator = Locator(path.parent, str(path))
-    table = parsed_table(path, locator)
     if table.is_of_predictions or "digest" in table.headers:  # our own, and a run's split.csv
         return None
     with console.capture():
@@ -87,16 +92,25 @@ def _folder_classes(root: str, images: list[str]) -> dict[str, str]:
 def _overrules(sidecars: list[_Sidecar], of_folders: dict[str, str]) -> bool:
     """Whether the tables give the labels, where there are folders that could."""
     labels = {image: label for sidecar in sidecars for image, label in sidecar.labels.items() if image in of_folders}
-    sure = [sidecar for sidecar in sidecars if sidecar.is_surely_of_labels]
-    if not sure or 2 * len(labels) < len(of_folders):
+    if 2 * len(labels) < len(of_folders) or 2 * len(set(labels.values())) > len(labels):
         return False
     pairs = {(of_folders[image], label): image for image, label in labels.items()}
-    if len(pairs) == len({folder for folder, _ in pairs}) == len({label for _, label in pairs}):
+    is_finer = len(pairs) == len({label for _, label in pairs})
+    if is_finer and len(pairs) == len({folder for folder, _ in pairs}):
         return False  # the same classes, by their numbers or by other names
+    first = sidecars[0]
+    if not first.is_surely_of_labels:
+        column = first.table.column(LABEL_HEADERS + LIKELY_LABEL_HEADERS)
+        if column is None or is_finer or len(pairs) == len({folder for folder, _ in pairs}):
+            return False
+        raise InputError(
+            f"the classes could be the folders, or the column {first.table.headers[column]!r} of {first.path};"
+            " give the table itself to use its labels, or move it away to use the folders"
+        )
     if {spelling_key(label) for _, label in pairs} <= {spelling_key(folder) for folder, _ in pairs}:
         label, image = next((b, image) for (a, b), image in pairs.items() if spelling_key(a) != spelling_key(b))
         raise InputError(
-            f"{sure[0].path} calls {image} {label!r}, but its folder does not; give the table itself to use its"
+            f"{first.path} calls {image} {label!r}, but its folder does not; give the table itself to use its"
             " labels, or move it away to use the folders"
         )
     return True
@@ -130,9 +144,13 @@ def read_sidecars(root: str, files: list[str], images: list[str], wanted: Wanted
     sidecars: list[_Sidecar] = []
     faults = []
     for path in tables:
+        locator, table = Locator(path.parent, str(path)), None
         try:
-            sidecars += filter(None, [_sidecar(path, everything)])
+            table = parsed_table(path, locator)
+            sidecars += filter(None, [_sidecar(path, table, locator, everything)])
         except InputError as error:
+            if table and of_folders and _names_other_classes(table, set(of_folders.values())):
+                raise
             faults.append((path, error))
     # A table that should have given the labels is never passed over. A test table seldom has any.
     if not of_folders:
