@@ -31,7 +31,7 @@ def classes_of(labels):
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [
-        (["0", "1", "0.0", "1.0"], ["0", "1"]),
+        (["0", "1", "0.0", "1.0", "1.000e+00"], ["0", "1"]),
         ([0, 1, 2, -1], ["0", "1", "2"]),
         ([0, 1, -100], ["0", "1"]),
         (["cat", "dog", "-1", "unlabeled", None, float("nan")], ["cat", "dog"]),

@@ -11,6 +11,7 @@ from ..errors import InputError, listed
 from .decode import as_array
 
 _WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0{1,2}|(-?\d+)\.0{4,}")  # 1,000 and 1.000 may be a thousand
+_WITH_EXPONENT = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")  # as numpy.savetxt writes 1
 
 
 def class_name(label: Any, names: Sequence[str] | None = None) -> str:
@@ -37,6 +38,8 @@ def class_name(label: Any, names: Sequence[str] | None = None) -> str:
 
 def without_decimals(label: str) -> str:
     """`1` for `1.0`, which is how pandas saves a column of whole numbers that has a gap."""
+    if _WITH_EXPONENT.fullmatch(label) and float(label).is_integer():
+        return str(int(float(label)))
     whole = _WHOLE_NUMBER.fullmatch(label)
     return whole[1] or whole[2] if whole else label
 
