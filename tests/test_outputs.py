@@ -3,6 +3,7 @@
 import colorsys
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +12,8 @@ from PIL import Image
 
 from morphtransformer import InputError
 from morphtransformer.outputs import check_replaceable, result_file
+from morphtransformer.outputs.predictions import check_worth_replacing, path_speller
+from morphtransformer.report.pages import write_page
 from morphtransformer.tasks.scenes.class_maps import write_class_map
 
 
@@ -101,3 +104,26 @@ def test_the_first_releases_pictures_are_known_by_their_looks(tmp_path):
     assert is_replaceable(path, "predict") and not is_replaceable(path, "explain")
     write_class_map(classes, path)
     assert not is_replaceable(path, "predict")
+
+
+def test_predicted_paths_stay_as_given_where_a_reader_finds_them(tmp_path, monkeypatch):
+    for folder in ("work/inbox", "work/backup/inbox"):
+        (tmp_path / folder).mkdir(parents=True)
+    monkeypatch.chdir(tmp_path / "work")
+    outs = ("a.csv", "new/a.csv", "backup/a.csv", "../a.csv")
+    spelt = [path_speller([Path("inbox")], Path(out))("inbox/1.png") for out in outs]
+    assert spelt == ["inbox/1.png"] * 2 + [str(tmp_path / "work/inbox/1.png")] * 2
+
+
+def test_a_typo_or_a_mostly_failed_prediction_keeps_the_earlier_table(table):
+    damaged, typo = str(table), str(table.with_name("typo.png"))
+    check_worth_replacing(table, [damaged], 2)
+    check_worth_replacing(table.with_name("first.csv"), [typo], 2)
+    for failed in ([typo], [damaged] * 2):
+        with pytest.raises(InputError, match="kept as it was"):
+            check_worth_replacing(table, failed, 3)
+
+
+def test_a_copied_folder_of_reproduce_goes_on(tmp_path):
+    write_page(page := tmp_path / "report.html", "page.html", title="The paper's experiments on svhn")
+    assert is_replaceable(page, "reproduce") and not is_replaceable(page, "compare")

@@ -17,6 +17,7 @@ from ...files import write_csv, write_rows
 from ...inference.explain import Explanation, explain
 from ...inference.metrics import apart_from, counted, is_uneven, score
 from ...outputs import result_file
+from ...outputs.predictions import check_worth_replacing, path_speller
 from ...progress import progress_bar, say
 from ..classifier import Classifier
 
@@ -72,6 +73,7 @@ class ImageClassifier(Classifier):
         """To `out`, or else to standard output. Raises for the unreadable images once the others are written."""
         images = unlabelled_images(paths, self.config.preprocessing.channels)
         failures: list[Unreadable] = []
+        spelt = path_speller(paths, out)
 
         def rows() -> Iterator[tuple[str, str, float]]:
             with progress_bar(hidden=out is None and sys.stdout.isatty()) as bar:
@@ -80,9 +82,10 @@ class ImageClassifier(Classifier):
                     failures.extend(unreadable)
                     bar.advance(task, len(names) + len(unreadable))
                     for name, row in zip(names, probabilities, strict=True):
-                        yield name, self.classes[row.argmax()], round(float(row.max()), 6)
+                        yield spelt(name), self.classes[row.argmax()], round(float(row.max()), 6)
             if len(failures) == len(images):  # no result, so an earlier table stays
                 raise UnreadableError(failures)
+            check_worth_replacing(out, [failure.name for failure in failures], len(images))
 
         if out:
             with result_file(out, "predict", ".csv") as draft:
