@@ -136,7 +136,8 @@ def with_others(tmp_path, pattern, other, own=photo):
 
 NAMED_LIKE_MASKS = [
     "{}/x{}.png", "{}/x{}_mask.png", "{}/x{}_mask.jpg", "{}/Mask-x{}.tif", "{}/x{}_lesion.bmp", "{}/masks/x{}.png",
-    "{}/GT/{}.png", "ground_truth/{}/x{}_mask.png", "{}_masks/x{}.png",
+    "{}/GT/{}.png", "ground_truth/{}/x{}_mask.png", "{}_masks/x{}.png", "{}/imgMask{}.png",
+    "labels/{}/x{}.png",
 ]  # fmt: skip
 
 
@@ -172,6 +173,11 @@ def test_a_class_of_silhouettes_may_be_called_mask(tmp_path):
     for seed, kind in enumerate(("hat", "mask", "sock")):
         save(tmp_path / "train" / kind / "1.png", silhouette(seed, blur=1))
     assert open_source(".").parts["train"].labels == ["hat", "mask", "sock"]
+
+
+def test_a_class_of_flat_scans_may_be_called_label(tmp_path):
+    with_others(tmp_path, "label/scan_{}{}.png", silhouette)
+    assert open_source("d").parts["train"].labels.count("label") == 4
 
 
 def shard(path, names=("cat", "dog"), labels=(0, 1)):

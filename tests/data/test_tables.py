@@ -133,8 +133,28 @@ def test_predictions_train_from_any_folder(monkeypatch):
     write_csv(Path("out/deep/p.csv"), ("path", "label", "confidence", "unfamiliar", "=group", "group"), rows)
     assert found_in("out/deep/p.csv") == {"train": {"-photos/a.jpg": "=group", "-photos/b.jpg": "group"}}
     monkeypatch.chdir("elsewhere")
+    touch("-photos/a.jpg", "-photos/b.jpg")  # namesakes
     part = open_source("../out/deep/p.csv").parts["train"]
-    assert all(map(os.path.isfile, part.images)) and not part.groups
+    assert os.path.samefile(part.images[0], "../-photos/a.jpg") and not part.groups
+
+
+@pytest.mark.parametrize("rest", ["{kind},0.{i}1", "{number},{kind}", "48,40,{kind}"])
+def test_without_a_header_the_label_is_the_one_column_that_could_be(rest):
+    touch(*(f"{i}.jpg" for i in range(6)))
+    rows = [f"{i}.jpg," + rest.format(i=i, number=i % 2, kind=("cat", "dog")[i % 2]) for i in range(6)]
+    Path("t.csv").write_text("\n".join(rows))
+    assert list(found_in("t.csv")["train"].values()) == ["cat", "dog"] * 3
+    Path("t.csv").write_text("\n".join(f"{row},{'xyz'[i % 3]}" for i, row in enumerate(rows)))
+    with pytest.raises(InputError, match="name them 'path' and 'label'"):
+        open_source("t.csv")
+
+
+def test_a_table_about_something_else_does_not_overrule_class_folders():
+    paths = [f"{('cat', 'dog')[i % 2]}/{i}.jpg" for i in range(12)]
+    touch(*(f"d/{path}" for path in paths))
+    write_csv(Path("d/quality.csv"), ("path", "label"), zip(paths, ["sharp", "sharp", "blurred"] * 4, strict=True))
+    with pytest.raises(InputError, match="could be the folders, or the labels of"):
+        open_source("d")
 
 
 def test_data_frames_and_parquet_tables():
@@ -198,7 +218,7 @@ def test_other_tables_leave_class_folders_as_they_are(name, header, cell):
         (
             "path,diagnosis",
             lambda i, k: f"{k}/{i}.jpg,{'ill' if i < 3 else 'well'}",
-            "could be the folders, or the col",
+            "could be the folders, or the labels",
         ),
         ("path,label", lambda i, k: f"cat/0.jpg,{'ill' if i < 3 else 'well'}", "a second label"),
     ],

@@ -124,6 +124,16 @@ def _counts_rows(header: str, cells: list[str]) -> bool:
     return bool(is_named_so) and all(map(str.isdigit, cells)) and len(set(cells)) == len(cells)
 
 
+def _only_classes(table: Table, numbers: list[int]) -> int | None:
+    """The one column that could be classes, beside sizes, scores or ids. Of a class's number and name, the name."""
+    counts = {number: len(set(table.columns[number])) for number in numbers}
+    could = [number for number in numbers if 1 < counts[number] <= 0.9 * len(table.columns[number])]
+    together = set(zip(*(table.columns[number] for number in could), strict=True))
+    if any(counts[number] != len(together) for number in could):
+        return None
+    return min(could, key=lambda number: table.columns[number][0].isdigit(), default=None)
+
+
 def _label_columns(table: Table, path: int, wanted: Wanted) -> list[int]:
     """One column of labels, or several that are one-hot."""
     others = [number for number, cells in enumerate(table.columns) if number != path and any(cells)]
@@ -155,6 +165,8 @@ def _label_columns(table: Table, path: int, wanted: Wanted) -> list[int]:
         return binary
     if len(full := [number for number in rest if number in full]) == 1:  # beside a column of remarks
         return full
+    if not any(table.headers) and (alone := _only_classes(table, rest)) is not None:
+        return [alone]
     raise table.unclear()
 
 

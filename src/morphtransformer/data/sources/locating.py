@@ -150,8 +150,8 @@ class Locator:
         pairs = zip(entries, candidates, strict=True)
         return [matches[0] if matches and is_sound(entry, matches[0]) else None for entry, matches in pairs]
 
-    def _start(self, cells: Sequence[str]) -> Path | None:
-        """The folder that most paths start in. Those that `predict` writes start where it was run."""
+    def _start(self, cells: Sequence[str], nearest: bool) -> Path | None:
+        """The folder that most paths start in."""
         sample = cells[:: len(cells) // 200 + 1]
 
         def has_most(folder: Path) -> bool:
@@ -161,16 +161,19 @@ class Locator:
             return self.folder
         folders = {folder.resolve(): folder for folder in (*self.folder.resolve().parents, Path())}
         starts = list(filter(has_most, folders.values()))
-        if len({os.path.realpath(joined(start, sample[0])) for start in starts}) > 1:
+        if not nearest and len({os.path.realpath(joined(start, sample[0])) for start in starts}) > 1:
             raise InputError(
                 f"the paths in {self._table} could start in {listed([start.resolve() for start in starts])};"
                 " move it to the folder that they start in"
             )
         return starts[0] if starts else None
 
-    def paths(self, entries: Sequence[Entry]) -> list[str]:
-        """A file that is not found keeps the path that it should have, and is reported with the unreadable ones."""
-        start = self._start([entry.cell for entry in entries])
+    def paths(self, entries: Sequence[Entry], nearest: bool = False) -> list[str]:
+        """A file that is not found keeps the path that it should have, and is reported with the unreadable ones.
+
+        With `nearest`, the first folder upwards that has the paths is the right one, as `predict` makes sure.
+        """
+        start = self._start([entry.cell for entry in entries], nearest)
         paths = [joined(start or self.folder, entry.cell) for entry in entries]
         missing = [row for row, path in enumerate(paths) if not os.path.isfile(path)]
         if start not in (None, self.folder):

@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from ...errors import InputError
-from ..collection import say_left_out
+from ..collection import say_left_out, split_named
 from ..decode import decode
 from .listing import below
 
@@ -22,6 +22,8 @@ _MASK_WORD = re.compile(
     r"(?<![a-z])(?:(?:seg|bin|binary|gt)?masks?|msk|gts?|gtfine|ground[\W_]?truths?|segs?|segmaps?|segmentations?"
     r"|labels?|labelmaps?|lbl|anno?|annots?|annotations?|trimaps?|mattes?|rois?)(?![a-z])"
 )
+_EVERYDAY_WORD = re.compile(r"(label|annotation|matte|roi)s?")
+_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 _LAST_WORD = re.compile(r"[\W_]+(\d*[a-z][a-z\d]*)$")
 _LOSSY = (".jpg", ".jpeg", ".jpe", ".jfif", ".heic", ".heif", ".avif")
 _SAMPLED = 48  # of the files that are named alike
@@ -87,18 +89,30 @@ def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
     return list(items) if len(items) <= most else [items[i * (len(items) - 1) // (most - 1)] for i in range(most)]
 
 
+def _lowered(name: str) -> str:
+    """`imgMask` is two words."""
+    return name if name.islower() else _HUMP.sub("_", name).lower()
+
+
 def _suspects(root: str | Path, images: Sequence[str]) -> list[list[_Suspect]]:
     """In families that are named alike."""
 
     @functools.cache
     def words_of(folder: str) -> list[str]:
-        return _MASK_WORD.findall(below(root, folder).lower())
+        return _MASK_WORD.findall(_lowered(below(root, folder)))
+
+    @functools.cache
+    def may_be_class(folder: str) -> bool:
+        """Scans of labels are flat too."""
+        *above, _ = below(root, folder).split(os.sep)
+        words = words_of(folder)
+        return bool(words) and all(map(_EVERYDAY_WORD.fullmatch, words)) and all(map(split_named, above))
 
     named: list[tuple[str, str, str, str]] = []
     plain: dict[str, list[tuple[str, str]]] = {}  # by the path without its extension
     for path in images:
         folder, _, name = path.rpartition(os.sep)
-        stem, dot, extension = name.lower().rpartition(".")
+        stem, dot, extension = _lowered(name).rpartition(".")
         stem, extension = (stem, dot + extension) if dot else (extension, "")
         if words_of(folder) or _MASK_WORD.search(stem):
             named.append((path, folder, stem, extension))
@@ -118,8 +132,11 @@ def _suspects(root: str | Path, images: Sequence[str]) -> list[list[_Suspect]]:
                 families.setdefault((extension, end[1].rstrip("0123456789")), []).append(_Suspect(path, photos))
     # A stray photo does not make masks of a set of drawings that have "label" in their names.
     others = _spread([files[0][0] for files in plain.values()], 9) if 50 * len(plain) > len(named) else []
+    names = {key[key.rfind(os.sep) :] for key in plain} if named else set()
     for path, folder, stem, extension in named:
         core = os.sep + _MASK_WORD.sub("", stem).strip(" _-.")
+        if core not in names and may_be_class(folder):
+            continue
         is_beside = folder + core in plain or os.path.dirname(folder) + core in plain
         family = (extension, "", *words_of(folder), *_MASK_WORD.findall(stem))
         families.setdefault(family, []).append(_Suspect(path, others, True, is_beside))

@@ -23,6 +23,7 @@ _USUAL_NAME = re.compile(r"(?i)metadata|label|class|annot|truth|^(train|val|test
 _OF_LABELS = re.compile(r"(?i)label|class|truth")
 _OF_GUESSES = re.compile(r"(?i)submission|predict")
 _NOT_A_CLASS = re.compile(r".*(batch|chunk|shard|fold|folder|session|imagespart)\d+|(images?|imgs?|photos|data)\d*")
+_CHOOSE = "give the table itself to use its labels, or move it away to use the folders"
 _MOST_TABLES = 12  # in a folder; more are one for each image
 _LARGEST = 1 << 28  # bytes
 
@@ -103,16 +104,12 @@ def _overrules(sidecars: list[_Sidecar], of_folders: dict[str, str]) -> bool:
         column = first.table.column(LABEL_HEADERS + LIKELY_LABEL_HEADERS)
         if column is None or is_finer or len(pairs) == len({folder for folder, _ in pairs}):
             return False
-        raise InputError(
-            f"the classes could be the folders, or the column {first.table.headers[column]!r} of {first.path};"
-            " give the table itself to use its labels, or move it away to use the folders"
-        )
+    # The labels of `quality.csv` may be about something else.
+    if not (first.is_surely_of_labels and _USUAL_NAME.search(first.path.stem)):
+        raise InputError(f"the classes could be the folders, or the labels of {first.path}; {_CHOOSE}")
     if {spelling_key(label) for _, label in pairs} <= {spelling_key(folder) for folder, _ in pairs}:
         label, image = next((b, image) for (a, b), image in pairs.items() if spelling_key(a) != spelling_key(b))
-        raise InputError(
-            f"{first.path} calls {image} {label!r}, but its folder does not; give the table itself to use its"
-            " labels, or move it away to use the folders"
-        )
+        raise InputError(f"{first.path} calls {image} {label!r}, but its folder does not; {_CHOOSE}")
     return True
 
 

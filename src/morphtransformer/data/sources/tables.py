@@ -59,11 +59,12 @@ def from_table(table: Table, locator: Locator, origin: str, wanted: Wanted, pict
     """`pictures` are the rows' images, where the table holds those and not their paths."""
     if not table.columns or not table.columns[0]:
         raise InputError(f"{table.name} has no rows below its header")
-    table = _without_scores(table) if table.is_of_predictions else table
+    is_of_predictions = table.is_of_predictions
+    table = _without_scores(table) if is_of_predictions else table
     path = table.path if pictures is not None and table.path is not None else path_column(table, locator)
     labels, label_columns = labels_of(table, path, wanted)
-    if not wanted.format_1 and table.column(LABEL_HEADERS) is None and any(table.headers):
-        names = [table.headers[number] for number in label_columns]
+    if not wanted.format_1 and table.column(LABEL_HEADERS) is None and (any(table.headers) or len(table.headers) > 2):
+        names = [table.headers[number] or number + 1 for number in label_columns]
         say(f"The labels are those of the column{'s' * (len(names) > 1)} {listed(names)}.")
     cells, hints = table.columns[path], _splits_in_words(table, [path, *label_columns])
     rows = _labelled_rows(table, cells, labels, hints)
@@ -73,7 +74,8 @@ def from_table(table: Table, locator: Locator, origin: str, wanted: Wanted, pict
         found = [joined(locator.folder, cells[row]) for row in rows]
     else:
         own_split = split_in(os.path.basename(table.name))
-        found = locator.paths([Entry(cells[row], labels[row], hints[row] or own_split) for row in rows])
+        entries = [Entry(cells[row], labels[row], hints[row] or own_split) for row in rows]
+        found = locator.paths(entries, is_of_predictions)
     images = Collection(found, [labels[row] for row in rows], origin)
 
     if not (wanted.groups is None or isinstance(wanted.groups, str) or callable(wanted.groups)):
