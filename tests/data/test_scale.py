@@ -70,6 +70,16 @@ def test_one_image_is_enough_where_no_light_explains_it(own, given):
     assert (chunk.indices, len(chunk.pixels), [failure.name for failure in chunk.failures]) == ([0, 1], 2, ["image[2]"])
 
 
+@pytest.mark.parametrize(("own", "given"), [(16, 64), (64, 16), (16, 4)])
+def test_two_bits_more_or_fewer_are_another_scale(own, given):
+    with pytest.raises(InputError, match="another scale"):
+        read(AS["8 bits in 16"] * given, learnt(AS["8 bits in 16"] * own))
+
+
+def test_a_white_frame_is_taken_by_a_model_of_dim_images():
+    assert read([4095 - AS["8 bits in 16"][0] // 16], learnt(AS["8 bits in 16"])) == 1
+
+
 def test_a_dark_class_is_no_other_scale():
     images = AS["0 to 255"] * np.tile([1, 0.03], 8)[:, None, None, None]
     assert read(images[1::2], learnt(images)) == 8

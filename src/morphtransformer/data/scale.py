@@ -19,6 +19,7 @@ FAR = 6  # times the typical level: more than a change of light, and less than t
 _MARGIN = 3  # times the level of the faintest or the strongest class
 SEVERAL = 4  # images; fewer may just be dark frames
 _ABOUT_ONE = 1.2  # a reflectance may be a little over
+_GLARE = 0.9  # of its brightest value; a frame with nothing darker is simply white
 _SAMPLED_SPECTRA = 4096
 REMEDY = "rescale to match, or train on this scale"
 
@@ -49,8 +50,8 @@ def spectra_levels(cube: Any) -> np.ndarray:
 
 
 def _shows_something(levels: np.ndarray) -> np.ndarray:
-    """A blank image is on any scale."""
-    return levels["low"] < levels["high"]
+    """A blank image is on any scale. Resizing leaves it a little uneven."""
+    return levels["high"] - levels["low"] > 1e-6 * np.abs(levels["high"])
 
 
 def by_type(levels: np.ndarray) -> list[np.ndarray]:
@@ -117,6 +118,11 @@ class Scale(Checked):
             return cls(types, low, mean + 2 * std, 0, std / 2, min(std**2 / -mean, 1e37), None)
         return cls(types, low, mean + 2 * std, faintest, max(level, std / 2), level + std, signed)
 
+    @property
+    def _white(self) -> float:
+        """Of the fewest bits that hold 16-bit training images, such as 12. Other types say nothing of it: 0."""
+        return 2 ** np.ceil(np.log2(self.high * 65535)).item() / 65535 if self.types == ("u2",) and self.high > 0 else 0
+
     def _is_other_integer(self, codes: np.ndarray) -> np.ndarray:
         return (codes != b"f") & ~np.isin(codes, [code.encode() for code in self.types]) & bool(self.types)
 
@@ -130,7 +136,10 @@ class Scale(Checked):
         """A mask of the images that no darkness or glare explains, even one at a time."""
         codes, low, high, level, negative = (levels[field] for field in LEVELS.names or ())
         is_other_integer, is_unsigned = self._is_other_integer(codes), np.char.startswith(codes, b"u")
-        is_off = self._is_strong(level) & (np.maximum(high, -low) > 2 * max(self.high, -self.low))
+        is_past_white = is_other_integer | (self._white * 0.9 < self.high <= self._white)
+        is_off = self._is_strong(level) | (is_past_white & self._is_strong(level, FAR / 2))
+        is_off &= np.maximum(high, -low) > 2 * max(self.high, -self.low)
+        is_off &= is_other_integer | (low < _GLARE * high) | (high > 5 * FAR * self.high)
         is_off |= is_other_integer & (codes != EIGHT_BITS) & self._is_faint(level)  # few bits in a wide type
         is_off |= (low >= 0) & (high > 0.25) & (high <= 1) & self._is_faint(level, 5 * FAR)  # brought to 0 to 1
         if self.signed or self.low < -0.25 or self.high > 2 or self.typical > 1:
@@ -143,8 +152,10 @@ class Scale(Checked):
         """Whether images of one type are so as a whole."""
         if len(levels) < SEVERAL:
             return False
-        far = FAR / 2 if self._is_other_integer(levels["type"][:1])[0] else FAR
-        most = np.quantile(levels["level"], [0.75, 0.25])
+        # Two bits more or fewer are a smaller step than FAR, but the brightest value gives them away.
+        is_other_depth = bool(self._white) and not self._white / 4 < levels["high"].max() < 2 * self._white
+        far = FAR / 2 if is_other_depth or self._is_other_integer(levels["type"][:1])[0] else FAR
+        most = np.quantile(levels["level"], [0.5, 0.5] if is_other_depth else [0.75, 0.25])
         is_unsigned = bool(self.signed) and 0 <= levels["low"].min() <= levels["high"].max() <= _ABOUT_ONE
         is_signed = self.signed is False and levels["negative"].mean() > 0.2 * max(levels["level"].mean(), self.typical)
         return bool(self._is_faint(most[0], far) or self._is_strong(most[1], far) or is_unsigned or is_signed)
