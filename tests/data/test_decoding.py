@@ -15,6 +15,7 @@ from samples import picture, save
 from morphtransformer import InputError
 from morphtransformer.data.decode import decode
 from morphtransformer.data.preprocessing import Preprocessing
+from morphtransformer.data.reading import read_one
 
 RGB = picture(0, 0, (6, 10))
 DEEP = np.random.default_rng(0).integers(0, 2**16, (6, 10, 7), np.uint16)
@@ -65,6 +66,15 @@ def test_multi_band_float_tiff(tmp_path, channels, bands_first, options):
     tifffile.imwrite(tmp_path / "a.tif", np.moveaxis(pixels, 2, 0) if bands_first else pixels, **options)
     assert not decode(tmp_path / "a.tif").alpha
     np.testing.assert_array_equal(read(tmp_path / "a.tif", channels, "float32", (6, 6)), pixels)
+
+
+def test_a_tiffs_soft_alpha_is_opacity_to_a_model_of_colours(tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (6, 6, 4), np.uint8)
+    for name in ("a.tif", "a.png"):
+        Image.fromarray(pixels).save(tmp_path / name)
+    np.testing.assert_array_equal(read_one(tmp_path / "a.tif", Preprocessing(6, 6, 4, "uint8", (0,), (1,))), pixels)
+    colours = Preprocessing(6, 6, 3, "uint8", (0,), (1,))
+    np.testing.assert_array_equal(read_one(tmp_path / "a.tif", colours), read_one(tmp_path / "a.png", colours))
 
 
 @pytest.mark.parametrize(

@@ -85,14 +85,17 @@ def fill_values(pixels: np.ndarray, named: Sequence[float] = ()) -> list[float]:
 def may_have_fills(images: np.ndarray) -> bool:
     """False only if no image of `[N, H, W, bands]` has NaN or a fill. A sample's gaps are at least as wide as all."""
     within = (1, 2, 3)
-    ends = np.array([images.min(within), images.max(within)], np.float64)
-    low, high = ends
-    if not (np.abs(ends) < _ABSURD).all():
+    lows, highs = images.min(within).tolist(), images.max(within).tolist()  # quicker than arrays, for one image
+    if not all(abs(end) < _ABSURD and end not in _CUSTOMARY for end in lows + highs):
         return True
-    if images.shape[3] <= _PHOTO_BANDS and np.abs(ends).max() < _NINES[0]:
-        return False
-    if not _CUSTOMARY.isdisjoint(ends.ravel().tolist()):
-        return True
+    if images.shape[3] <= _PHOTO_BANDS:  # any other fill leaves the rest within a hundredth of one end
+        centres = images[:, images.shape[1] // 2, images.shape[2] // 2, 0].tolist()
+        if all(
+            max(high, -low) < _NINES[0] or min(centre - low, high - centre) > (high - low) / 100
+            for low, centre, high in zip(lows, centres, highs, strict=True)
+        ):
+            return False
+    low, high = np.array([lows, highs], np.float64)
     sample = images[:, :: 1 + images.shape[1] // 16, :: 1 + images.shape[2] // 16].reshape(len(images), -1)
     is_inner = (sample > low[:, None]) & (sample < high[:, None])
     inner_low, inner_high = np.where(is_inner, sample, np.inf).min(1), np.where(is_inner, sample, -np.inf).max(1)

@@ -122,6 +122,8 @@ class _Chunks(Dataset[Chunk]):
     def _read(self, index: int, levels: np.ndarray) -> _Read:
         """Fills in `levels` for an 8-bit model. The picture, which may be large, is gone when this returns."""
         picture, label = self._decoded(index)
+        if picture.may_be_alpha and picture.pixels.shape[2] != self.preprocessing.channels:
+            picture = picture._replace(alpha=True)
         (whole, pixels), dtype = self._conformed(picture), picture.pixels.dtype
         if self.preprocessing.dtype == "uint8" and is_deep(dtype):
             levels[:] = self.preprocessing.levels(whole.colours[None])

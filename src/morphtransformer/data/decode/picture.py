@@ -29,6 +29,7 @@ class Picture(NamedTuple):
     alpha: bool = False  # the last channel is opacity
     jpeg_digest: int | None = None  # of its bytes, since a JPEG's pixels depend on the scale that it is decoded at
     nodata: float | None = None  # the value that its file says is missing
+    may_be_alpha: bool = False  # the last channel is opacity to a model that has no band for it
 
     @property
     def colours(self) -> np.ndarray:

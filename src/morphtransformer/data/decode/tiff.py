@@ -15,6 +15,7 @@ from .picture import Picture, check_size, stretch, upright, white_of
 from .pillow import from_pillow
 
 _PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
+_ORIENTATION, _GDAL_NODATA = 274, 42113  # tags, which are slow to find by name
 _IN_SEVERAL_FILES: dict[str, Any] = {"_multifile": False, "is_mmstack": False, "is_ndtiff": False}
 _UNDESCRIBED: dict[str, Any] = {
     f"is_{kind}": False
@@ -98,7 +99,7 @@ def _is_for_pillow(page: Any) -> bool:
 
 def _nodata(page: Any) -> float | None:
     try:
-        return float(page.tags.valueof("GDAL_NODATA", ""))
+        return float(page.tags.valueof(_GDAL_NODATA)) if _GDAL_NODATA in page.tags else None
     except (TypeError, ValueError):
         return None
 
@@ -110,13 +111,14 @@ def _picture(pixels: np.ndarray, page: Any, at_declared_depth: bool) -> Picture:
     if at_declared_depth and pixels.dtype.kind in "iu" and isinstance(page.bitspersample, int):
         stretch(pixels, white := white_of(page.bitspersample, pixels.dtype))
         nodata = nodata and float(np.rint(nodata / white * np.iinfo(pixels.dtype).max))
-    pixels = upright(pixels, page.tags.valueof("Orientation"))
+    pixels = upright(pixels, page.tags.valueof(_ORIENTATION))
     if pixels.shape[2] not in (2, 4) or not any(page.extrasamples):
         return Picture(pixels, nodata=nodata)
     # Common writers call any fourth band alpha. Real opacity is mostly all or nothing, or even.
     last = pixels[..., -1]
     is_mask = sum(np.count_nonzero(last == end) for end in {0, last.max()}) > 0.8 * last.size
-    return Picture(pixels, bool(is_mask), nodata=nodata)
+    is_of_science = page.is_shaped or page.is_geotiff or page.is_ome or pixels.dtype.kind != "u"
+    return Picture(pixels, bool(is_mask), nodata=nodata, may_be_alpha=not is_of_science)
 
 
 def _in_colours(file: BinaryIO, page: Any) -> Picture:
@@ -134,7 +136,7 @@ def _in_colours(file: BinaryIO, page: Any) -> Picture:
         pixels = ~pixels if page.photometric == PHOTOMETRIC.MINISWHITE else pixels
     elif (page.photometric, page.compression) != (PHOTOMETRIC.YCBCR, tifffile.COMPRESSION.JPEG):  # which comes as RGB
         raise InputError("has colours of an unusual kind; save it as grey or RGB")
-    return Picture(upright(pixels, page.tags.valueof("Orientation")))
+    return Picture(upright(pixels, page.tags.valueof(_ORIENTATION)))
 
 
 def read_tiff(file: BinaryIO, at_declared_depth: bool) -> Picture:

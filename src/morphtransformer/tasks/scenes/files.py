@@ -109,6 +109,8 @@ def read_layers(source: Any, dimensions: int, what: str) -> Layers:
     values = layers.values
     if values.ndim == 3 and dimensions == 2 and 1 in (values.shape[0], values.shape[2]):
         values = values[..., 0] if values.shape[2] == 1 else values[0]
+    elif dimensions == 2 and values.shape[2:] == (3,) and (values == values[..., :1]).all():  # grey, saved as colour
+        values = values[..., 0]
     if not _suits(values, dimensions):
         raise InputError(
             f"{source} is {values.dtype} {list(values.shape)}; a {what} has numbers in {dimensions} dimensions"
