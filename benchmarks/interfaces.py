@@ -27,9 +27,10 @@ from torchvision.datasets import ImageFolder
 
 import morphtransformer as mt
 from morphtransformer.inference.export import export_onnx
-from morphtransformer.report.run_report import write_report
+from morphtransformer.inference.predictor import Predictor
+from morphtransformer.report.run_report import Review, Suspects, write_report
 from morphtransformer.settings import Settings
-from morphtransformer.tasks.images.prepare import training_data
+from morphtransformer.tasks.images.prepare import open_data, training_data
 from morphtransformer.training.feeds import ImageFeed
 from morphtransformer.training.recipes import FAST
 
@@ -51,7 +52,7 @@ def wall(*command: object, repeats: int = 5) -> float:
 class Bench:
     def __init__(self, photos: Path, work: Path) -> None:
         self.work, self.photos = work, sorted(photos.resolve().glob("*/*.jpg"))
-        self.classifier = mt.train(photos, work / "run", epochs=1, device="cpu")
+        self.classifier = mt.train(photos, work / "run", model="morph_nano", epochs=1, device="cpu")
 
     def folder(self, name: str, count: int, size: tuple[int, int] | None = None) -> Path:
         """`count` links to the photos, or to some of them saved again at `size`."""
@@ -102,7 +103,8 @@ class Bench:
     def feeding(self) -> None:
         for name, root in self.sets().items():
             start = time.perf_counter()
-            images = training_data(root, Settings(holdout=0), {})[0].train
+            settings = Settings(holdout=0)
+            images = training_data(open_data(root, settings), settings, {})[0].train
             feed, batches = (
                 ImageFeed(images, FAST, torch.device("cpu")),
                 np.array_split(np.random.permutation(len(images)), -(-len(images) // 64)),
@@ -156,17 +158,26 @@ class Bench:
             )
             keep(f"ONNX Runtime, batch {count}", ms["onnx"], ms["torch"], "our inference", "ms")
 
+    def judging(self) -> None:
+        """What knowing the unfamiliar adds to the time of the network alone."""
+        predictor = self.classifier.predictor
+        images = torch.randint(256, (128, *predictor.preprocessing.shape), dtype=torch.uint8)
+        plain = Predictor(predictor.model, predictor.preprocessing)
+        taken = race({"ours": lambda: predictor.answers(images), "plain": lambda: plain.answers(images)}, rounds=15)
+        keep("128 answers with confidence", taken["ours"], taken["plain"], "the network alone", "ms")
+
     def reporting(self) -> None:
         images, labels = (np.random.randint(256, size=(50_500, 32, 32, 3), dtype=np.uint8), np.arange(50_500) % 100)
         settings = {"holdout": 50_000 / 50_500, "seed": 0}
         classifier = mt.train((images, labels), self.work / "wide", epochs=1, device="cpu", **settings)
-        data, _ = training_data((images, labels), Settings(**settings), {})
+        data, _ = training_data(open_data((images, labels), Settings(**settings)), Settings(**settings), {})
         held_out = data.held_out
         verdicts = classifier.predictor.verdicts(held_out.sample(1)).repeat(len(held_out))
         verdicts["predicted"] = np.random.randint(100, size=len(held_out))  # fills every cell of the matrix
+        review = Review(verdicts, {}, np.zeros(0, Suspects))
         keep(
             "report, 100 classes and 50,000 images",
-            seconds(lambda: write_report(classifier.folder, classifier.model, classifier.metrics, [], data, verdicts)),
+            seconds(lambda: write_report(classifier.folder, classifier.model, classifier.metrics, [], data, review)),
         )
 
     def memory(self) -> None:
@@ -200,7 +211,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
     parser.add_argument(
-        "parts", nargs="*", default=["start", "feeding", "predicting", "exporting", "reporting", "memory"]
+        "parts", nargs="*", default=["start", "feeding", "predicting", "judging", "exporting", "reporting", "memory"]
     )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:

@@ -23,7 +23,7 @@ from morphtransformer.data.sources import open_source
 from morphtransformer.progress import console
 from morphtransformer.settings import Settings
 from morphtransformer.tasks.images.decoded import Decoded, store_all, survey
-from morphtransformer.tasks.images.prepare import training_data
+from morphtransformer.tasks.images.prepare import open_data, training_data
 
 SEEDS = range(10)
 
@@ -34,7 +34,8 @@ def keep(data: str, what: str, values: list[float]) -> None:
 
 
 def sides(paths: list, labels: list, seed: int, **settings: object) -> tuple[set[str], set[str]]:
-    data, _ = training_data((paths, labels), Settings(seed=seed, **settings), {})
+    chosen = Settings(seed=seed, **settings)
+    data, _ = training_data(open_data((paths, labels), chosen), chosen, {})
     return tuple({side.name(i) for i in range(len(side))} for side in (data.train, data.held_out))
 
 
@@ -78,7 +79,8 @@ def shares(name: str, _: Path) -> None:
     earlier = np.sort(np.random.default_rng(0).permutation(len(part))[: len(part) * 5 // 6])
     sets = []
     for images in (part, part.chosen(earlier, "earlier")):
-        data, _ = training_data((images.images, images.labels), Settings(holdout=0), {})
+        settings = Settings(holdout=0)
+        data, _ = training_data(open_data((images.images, images.labels), settings), settings, {})
         sets.append(data.train)
     sizes = np.bincount(sets[0].groups)
     held, missing, moved = [], [], []

@@ -9,6 +9,7 @@ from PIL import Image, ImageEnhance
 
 from morphtransformer.data.examples import Examples
 from morphtransformer.data.sources import open_source
+from morphtransformer.training import loop
 
 SMALL = {"widths": (8, 8, 16), "depths": (0, 1, 1)}
 
@@ -97,6 +98,17 @@ def scene(size=48, bands=12):
     return (1000 + 100 * (spectra[labels] + 0.3 * generator.normal(size=(size, size, bands)))).astype(
         np.float32
     ), labels
+
+
+def stop_at(monkeypatch, step, error):
+    original = loop.Loop._step
+
+    def stopping(self, *arguments):
+        if self.position.step == step:
+            raise error
+        return original(self, *arguments)
+
+    monkeypatch.setattr(loop.Loop, "_step", stopping)
 
 
 def register_tiny_timm_model():

@@ -38,7 +38,9 @@ def load(
     if (nodata := Settings.of({"nodata": nodata}).nodata) is not None:
         folder.config = folder.config.with_nodata(nodata)
     classifier = _of_task(folder.config.task, "Classifier")(folder, folder.config, folder.model(), chosen)
-    if not folder.has(METRICS):
+    if folder.has(METRICS):
+        classifier.load_confidence()
+    else:
         say(f"{folder} has not finished training, so its model may be poor; train --resume finishes it.")
     return classifier
 
@@ -85,6 +87,8 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
             start = functools.partial(run.begin, task.config, task.data, task.arrays)
             if len(set(ranks.gathered(task.config.split))) > 1:
                 raise InputError("the machines see different data; give each the same files")
+            if len(set(ranks.gathered(task.config.backbone))) > 1:
+                raise InputError("only some of the machines could get pretrained weights; name --backbone or --model")
         ranks.on_first(lambda: stack.enter_context(run.claimed(is_new)))
         if not is_new:
             task, start = _resumed(data, run, settings, ranks)
@@ -93,7 +97,8 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
             announce(config, task.data, task.model, ranks)
             task.model.to(ranks.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
             position = fit(run, config, task.lesson(ranks, is_new), start, ranks, began)
-            task.conclude(classifier(run, config, task.model, ranks.device), position, ranks)
+            trained = classifier(run, config, task.model, ranks.device)
+            task.conclude(trained, position, ranks)
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -101,7 +106,8 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
                 f"out of memory on {ranks.device}: train again with a --batch-size below {config.recipe.batch_size}"
                 f" or an --image-size below {max(config.preprocessing.shape[:2])}; {run} keeps its last checkpoint"
             ) from None
-    return classifier(run, config, task.model, torch.device("cpu"))
+    trained.predictor.cpu()
+    return trained
 
 
 spell_out_options(train, lambda option: option.type)

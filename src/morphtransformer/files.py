@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import os
 import re
@@ -53,8 +54,7 @@ def write_rows(file: TextIO, header: Sequence[str], rows: Iterable[Iterable[obje
     writer = csv.writer(file, lineterminator="\n")
     # Where Excel splits at semicolons or tabs, a formula could otherwise start in the middle of a name.
     careful = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL)
-    writer.writerow(header)
-    for row in rows:
+    for row in itertools.chain([header], rows):
         cells = [_as_text(cell) for cell in row]
         splits = any(isinstance(cell, str) and _SEPARATOR.search(cell) for cell in cells)
         (careful if splits else writer).writerow(cells)

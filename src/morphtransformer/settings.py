@@ -52,7 +52,10 @@ def _option(help: str, typed: Any = str, metavar: str | None = None, kept: bool 
 class Settings(Checked):
     """`None` means that the data decides or, on resuming, the run."""
 
-    model: str | None = _option("morph_nano (the default), morph_tiny, morph_small, morph_paper or a timm name.")
+    model: str | None = _option(
+        "morph_nano, morph_tiny, morph_small, morph_paper or a timm name. By default the data decides between"
+        " morph_nano and a pretrained backbone."
+    )
     epochs: Annotated[int, Ge(1)] | None = _option("By default it suits the data.", int)
     time: Positive | None = _option("Fit the whole run into this time, such as 90s, 10m or 2h.")
     image_size: Annotated[int, Ge(1), Le(MAX_IMAGE_SIZE)] | None = _option(

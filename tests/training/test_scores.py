@@ -157,8 +157,9 @@ def test_identity_and_the_split_do_not_depend_on_the_cpu():
     np.savez("data.npz", images=np.stack([photo(seed, 50) for seed in range(40)]) / 255, labels=np.arange(40) % 2)
     code = (
         "from morphtransformer.settings import Settings\n"
-        "from morphtransformer.tasks.images.prepare import training_data\n"
-        "print(training_data('data.npz', Settings(image_size=32), {})[0].split.fingerprint)"
+        "from morphtransformer.tasks.images.prepare import open_data, training_data\n"
+        "settings = Settings(image_size=32)\n"
+        "print(training_data(open_data('data.npz', settings), settings, {})[0].split.fingerprint)"
     )
     found = subprocess.check_output([sys.executable, "-c", code], env=os.environ | {"ATEN_CPU_CAPABILITY": "default"})
     assert (

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from samples import SMALL, arrays, class_folders, picture, save, stripes
+from samples import SMALL, arrays, class_folders, picture, save, stop_at, stripes
 
 import morphtransformer as mt
 from morphtransformer import InputError
@@ -29,17 +29,6 @@ def weights(folder):
 def history(folder):
     with (folder / "history.csv").open() as file:
         return [{name: value for name, value in row.items() if name != "seconds"} for row in csv.DictReader(file)]
-
-
-def stop_at(monkeypatch, step, error):
-    original = loop.Loop._step
-
-    def stopping(self, *arguments):
-        if self.position.step == step:
-            raise error
-        return original(self, *arguments)
-
-    monkeypatch.setattr(loop.Loop, "_step", stopping)
 
 
 def test_it_learns_digits_and_the_run_alone_rebuilds_it(tmp_path):
@@ -307,27 +296,6 @@ def test_maps_narrower_than_a_stride_train_in_float32(tmp_path, monkeypatch, siz
     with pytest.raises(ZeroDivisionError):
         train(arrays(), tmp_path, model="test_resnet", architecture=None, image_size=size)
     assert chosen == [precision]
-
-
-def test_a_backbone_is_frozen_starts_from_its_probe_and_loads_offline(tmp_path, monkeypatch):
-    import timm
-
-    settings = {"backbone": "test_resnet", "architecture": None, "image_size": 32}
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="could not download"):
-        patch.setattr(
-            "timm.models._builder.load_pretrained", lambda *_, **__: (tmp_path / "no such weights").read_bytes()
-        )
-        train(arrays(), tmp_path / "offline", **settings)
-    with monkeypatch.context() as patch:
-        patch.setattr("timm.models._builder.load_pretrained", lambda *_, **__: None)  # random weights will do
-        untrained = train(arrays(), tmp_path / "a", lr=1e-12, **settings)
-        trained = train(arrays(), tmp_path / "b", **settings)
-    assert untrained.metrics["accuracy"] == trained.metrics["accuracy"] == 1
-    torch.testing.assert_close(trained.model.backbone.state_dict(), untrained.model.backbone.state_dict())
-    assert trained.model.head.blocks.head.weight.abs().max() > 1e-4
-    monkeypatch.setattr(timm.models._builder, "load_pretrained", None)
-    assert mt.load(tmp_path / "b").evaluate(arrays())["accuracy"] == 1
-    assert train(arrays(kinds=3), tmp_path / "c", init=tmp_path / "b", architecture=None).metrics["accuracy"] == 1
 
 
 def test_muon_steps_towards_the_nearest_orthogonal_matrix():

@@ -72,8 +72,6 @@ def train(
     if os.environ.get("RANK", "0") == "0":
         print(classifier.summary(classifier.metrics))
         print(f"Saved in {out}; open {out / 'report.html'} to see what it learnt.")
-        if advice := classifier.advice():
-            print(advice)
 
 
 spell_out_options(train, _typed)
@@ -103,15 +101,16 @@ def predict(
     out: Annotated[
         Path | None, Option(help="A .csv file in place of standard output; for a cube, a .png, .tif or .npy.")
     ] = None,
+    probabilities: Annotated[bool, Option("--probabilities", help="Add a column for each class.")] = False,
     nodata: NoData = None,
     device: Device = None,
     threads: Threads = None,
 ) -> None:
-    """Write each image's path, label and confidence as CSV, or a scene's class map."""
+    """Write each image's path, label, confidence and whether it is unfamiliar as CSV, or a scene's class map."""
     from .. import api, devices
 
     with devices.threads(threads):
-        api.load(run, device, nodata).write_predictions(expanded(paths), out)
+        api.load(run, device, nodata).write_predictions(expanded(paths), out, probabilities)
 
 
 def explain(
@@ -127,14 +126,18 @@ def explain(
     print(f"{explanation.label} ({explanation.confidence:.1%}); wrote {out}")
 
 
-def export(run: Run, out: Annotated[Path, Option(help="The .onnx file to write.")]) -> None:
+def export(
+    run: Run,
+    out: Annotated[Path, Option(help="The .onnx file to write.")],
+    unfamiliar: Annotated[bool, Option("--unfamiliar", help="Add an output that marks unfamiliar images.")] = False,
+) -> None:
     """Write the model as ONNX, from stored pixels to probabilities."""
     with result_file(out, "export", ".onnx") as draft:
         from .. import api
         from ..inference.export import export_onnx
 
         classifier = api.load(run)
-        difference = export_onnx(classifier.predictor, classifier.classes, classifier.input_notes(), draft)
+        difference = export_onnx(classifier.predictor, classifier.classes, classifier.input_notes(), draft, unfamiliar)
     print(f"Wrote {out}; ONNX Runtime agrees to within {difference:.1e}.")
 
 

@@ -37,6 +37,19 @@ def shift_and_flip(stored: Tensor, reach: float, mirror: Tensor | None, turn: bo
     return stored.reshape(-1, channels)[pixels]
 
 
+def mirror_both_ways(stored: Tensor) -> Tensor:
+    for axis, chosen in enumerate(torch.rand(2, len(stored), 1, 1, 1, device=stored.device) < 0.5, 1):
+        stored = torch.where(chosen, stored.flip(axis), stored)
+    return stored
+
+
+def overlay(images: Tensor, others: Tensor, strongest: float) -> Tensor:
+    """Adds a fainter image's pattern to each of `[N, C, H, W]` images, and keeps its mean and about its contrast."""
+    strength = torch.rand(len(images), 1, 1, 1, device=images.device) * strongest
+    mean, patterns = images.mean((2, 3), keepdim=True), others - others.mean((2, 3), keepdim=True)
+    return (images - mean + strength * patterns) / (1 + strength**2).sqrt() + mean
+
+
 def shrunk_size(size: Sequence[int]) -> list[int]:
     return [round(side * SHRUNK_SIDE) for side in size]
 

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from ..data.preprocessing import Preprocessing
 from ..errors import InputError
 from ..files import write_atomically
-from .predictor import Predictor
+from .predictor import Answers, Predictor
 
 TOLERANCE = 1e-4
 
@@ -35,17 +35,26 @@ def _probe_images(preprocessing: Preprocessing, count: int) -> Tensor:
     return (values.clamp(0, 1) * 255).to(torch.uint8) if preprocessing.dtype == "uint8" else values
 
 
-def _graph(predictor: Predictor, metadata: dict[str, str]) -> bytes:
+class _Exported(nn.Module):
+    def __init__(self, predictor: Predictor, outputs: int) -> None:
+        super().__init__()
+        self.predictor, self.outputs = copy.deepcopy(predictor).cpu(), outputs
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.predictor(images)[: self.outputs])
+
+
+def _graph(predictor: Predictor, metadata: dict[str, str], outputs: Sequence[str]) -> bytes:
     logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
             program = torch.onnx.export(
-                copy.deepcopy(predictor).cpu().eval(),
+                _Exported(predictor, len(outputs)).eval(),
                 (_probe_images(predictor.preprocessing, 2),),
                 input_names=["images"],
-                output_names=["probabilities"],
+                output_names=outputs,
                 dynamic_shapes=[{0: "batch"}],
                 dynamo=True,
             )
@@ -59,19 +68,25 @@ def _graph(predictor: Predictor, metadata: dict[str, str]) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def export_onnx(predictor: Predictor, classes: Sequence[str], notes: dict[str, str], path: Path) -> float:
+def export_onnx(
+    predictor: Predictor, classes: Sequence[str], notes: dict[str, str], path: Path, unfamiliar: bool = False
+) -> float:
     """Returns the largest difference between ONNX Runtime's probabilities and ours."""
     if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)]:
         raise InputError(f"export needs more packages; run: pip install {' '.join(missing)}")
+    if unfamiliar and predictor.confidence is None:
+        raise InputError("this run has no record of what is familiar; drop --unfamiliar, or train it again")
     import onnxruntime
 
     shape = json.dumps(predictor.preprocessing.shape)
-    graph = _graph(predictor, {"classes": json.dumps(classes), "input_shape": shape} | notes)
+    graph = _graph(
+        predictor, {"classes": json.dumps(classes), "input_shape": shape} | notes, Answers._fields[: 1 + unfamiliar]
+    )
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     differences = []
     for count in (1, 7):
         images = _probe_images(predictor.preprocessing, count)
-        (found,) = session.run(None, {"images": images.numpy()})
+        (found,) = session.run(["probabilities"], {"images": images.numpy()})
         differences.append(np.abs(found - predictor.probabilities(images).numpy()).max())
     if not (difference := float(np.max(differences))) <= TOLERANCE:
         raise InputError(

@@ -10,7 +10,7 @@ from ..errors import listed
 
 _Z95 = 1.959964
 _MEMORISED = 0.15  # the accuracy that is lost between training and held-out examples
-_IMBALANCED = 1.5  # the largest class against the smallest
+IMBALANCED = 1.5  # the largest class against the smallest
 
 
 def wilson_interval(correct: float, count: float) -> tuple[float, float]:
@@ -64,7 +64,7 @@ def _present(metrics: dict[str, Any]) -> dict[str, Any]:
 
 def is_uneven(metrics: dict[str, Any]) -> bool:
     counts = [figures["count"] for figures in _present(metrics).values()]
-    return bool(counts) and max(max(counts) / min(counts), metrics.get("training_imbalance", 1)) >= _IMBALANCED
+    return bool(counts) and max(max(counts) / min(counts), metrics.get("training_imbalance", 1)) >= IMBALANCED
 
 
 def verdict(metrics: dict[str, Any]) -> list[str]:

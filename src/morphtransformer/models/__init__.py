@@ -8,9 +8,9 @@ from torch import nn
 from ..checks import Checked
 from ..errors import InputError
 from ..settings import DEFAULT_MODEL
-from . import from_timm
+from . import backbone_format1, from_timm, head
 from .architecture import PRESETS, Architecture
-from .backbone import HEAD, BackboneNetwork
+from .backbone import BackboneNetwork
 from .network import MorphTransformer
 
 
@@ -31,8 +31,11 @@ class ModelSpec(Checked):
         size, channels = shape[:2], shape[2]
         if self.architecture is None:
             return from_timm.create(self.model, size, pretrained, num_classes=classes, in_chans=channels)
-        if self.backbone:
+        if self.backbone and self.model == backbone_format1.MODEL:
             features = from_timm.create(self.backbone, size, pretrained, features_only=True, in_chans=channels)
+            return backbone_format1.Format1Network(features, self.architecture, classes, (channels, *size))
+        if self.backbone:
+            features = from_timm.create_backbone(self.backbone, size, pretrained, channels)
             return BackboneNetwork(features, self.architecture, classes, (channels, *size))
         return MorphTransformer(self.architecture, classes, channels)
 
@@ -44,7 +47,7 @@ def choose_model(
         from_timm.check_name(backbone)
         if name not in (None, DEFAULT_MODEL):
             raise InputError("--backbone brings its own blocks, so drop --model; --set changes them")
-        return ModelSpec("morph_head", HEAD.changed(changes), backbone)
+        return ModelSpec(head.MODEL, head.HEAD.changed(changes), backbone)
     name = name or DEFAULT_MODEL
     if name in PRESETS:
         return ModelSpec(name, PRESETS[name].suited_to(size, channels).changed(changes), None)

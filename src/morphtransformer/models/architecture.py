@@ -32,6 +32,7 @@ class Architecture(Checked):
     separate_mlp: bool = False  # otherwise the MLP's first layer is what combines the mixer's branches
     stem: Literal["whitening", "strided", "none"] = "whitening"
     stem_stride: Span = 1
+    residues: bool = False  # the strided stem also sees the image less its local means
     entry_kernel: Span = 3  # of the convolution that changes the width
     downsample: Literal["dilation", "maxpool", "conv"] = "dilation"
     pool: Literal["mean", "max", "softmax", "centre", "vote"] = "softmax"
@@ -49,6 +50,11 @@ class Architecture(Checked):
             raise ValueError(f"kernel_sizes must be odd, not {self.kernel_sizes}")
         if self.stem_stride > 1 and self.stem != "strided":
             raise ValueError(f"stem_stride needs the strided stem, not {self.stem!r}; drop one of the two")
+
+    @property
+    def block_sizes(self) -> list[int]:
+        count, sizes = sum(self.depths), self.kernel_sizes
+        return [sizes[block * len(sizes) // count] for block in range(count)]
 
     def changed(self, changes: dict[str, Any]) -> "Architecture":
         """A single value for a field that is a list stands for every stage."""

@@ -1,69 +1,117 @@
-"""MorphTransformer blocks on a frozen, pretrained backbone."""
+"""A frozen, pretrained backbone under a head. Its features are one row an image, so they can be computed once."""
 
 import math
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from .architecture import Architecture
-from .mixers import convolution
-from .network import MorphTransformer
+from .head import Head
 
-HEAD = Architecture(
-    widths=(96,), depths=(2,), strides=(1,), attention=(False,), kernel_sizes=(3, 5), stem="none", pool="mean",
-    pass_through=True, overlap=False, element_std=0.3, element_dome=0.0, small_first_kernel=False,
-)  # fmt: skip
-_REDUCED_WIDTH = 64
+_DEPTHS = 4  # at which a transformer is read
+_LOCAL_MAPS, _LOCAL_CHANNELS, _LOCAL_SIDE = 3, 256, 24
 
 
-class Head(nn.Module):
-    """A linear probe of every stage's pooled features, plus blocks over the last stage's map.
+class FrozenNetwork(nn.Module):
+    """Its head has a `row_width`, and `stages`: the widths of the pooled features that each row starts with."""
 
-    The probe is solved for, not trained, and the blocks start at zero: training starts from the probe's accuracy.
-    """
+    head: Any
 
-    probe_weight: Tensor
-    probe_bias: Tensor
-
-    def __init__(self, pooled: int, last_map: tuple[int, ...], architecture: Architecture, classes: int) -> None:
-        super().__init__()
-        self.pooled, self.last_map = pooled, last_map
-        self.register_buffer("probe_weight", torch.zeros(classes, pooled))
-        self.register_buffer("probe_bias", torch.zeros(classes))
-        self.reduce = convolution(last_map[-1], _REDUCED_WIDTH, 1)
-        self.blocks = MorphTransformer(architecture, classes, _REDUCED_WIDTH)
-        for parameter in self.blocks.head.parameters():
-            nn.init.zeros_(parameter)
-
-    def forward(self, features: Tensor) -> Tensor:
-        pooled, last_map = features.split([self.pooled, math.prod(self.last_map)], 1)
-        with torch.autocast(features.device.type, enabled=False):  # the bias cancels much of the product
-            probed = nn.functional.linear(pooled, self.probe_weight, self.probe_bias)
-        return probed + self.blocks(self.reduce(last_map.unflatten(1, self.last_map).permute(0, 3, 1, 2)))
-
-
-class BackboneNetwork(nn.Module):
-    def __init__(self, backbone: Any, architecture: Architecture, classes: int, image: tuple[int, ...]) -> None:
+    def __init__(self, backbone: Any) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_(False).eval()
-        maps = self._maps(torch.zeros(1, *image))
-        self.head = Head(2 * sum(each.shape[3] for each in maps), tuple(maps[-1].shape[1:]), architecture, classes)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         self.backbone.eval()
         return self
 
-    def _maps(self, images: Tensor) -> list[Tensor]:
+    def stage_maps(self, images: Tensor) -> list[Tensor]:
+        """`[N, H, W, C]`, of a backbone that timm built with `features_only`."""
         is_channels_last = getattr(self.backbone, "output_fmt", None) == "NHWC"
         return [each if is_channels_last else each.permute(0, 2, 3, 1) for each in self.backbone(images)]
 
+    @staticmethod
+    def pooled(stage_map: Tensor) -> Tensor:
+        """Square roots tame outliers."""
+        values = torch.cat([stage_map.mean((1, 2)), stage_map.amax((1, 2))], 1).float()
+        return values / (values.abs() + 0.01).sqrt()
+
     def features(self, images: Tensor) -> Tensor:
-        """One row an image. Early stages hold texture that the last has dropped, and square roots tame outliers."""
-        maps = self._maps(images)
-        pooled = torch.cat([pool(each, (1, 2)) for each in maps for pool in (torch.mean, torch.amax)], 1)
-        return torch.cat([pooled / (pooled.abs() + 0.01).sqrt(), maps[-1].flatten(1)], 1)
+        raise NotImplementedError
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.features(images))
+
+
+def _halve_matrices(_module: nn.Module, state: dict[str, Tensor], prefix: str, _metadata: object) -> None:
+    state.update({name: t.half() for name, t in state.items() if name.startswith(prefix) and t.dim() > 1})
+
+
+def _on_grid(stage_map: Tensor, grid: tuple[int, ...]) -> Tensor:
+    """A finer map is shrunk by maxima, which keep a small defect."""
+    if stage_map.shape[1:3] == grid:
+        return stage_map
+    windows = [max(1, side // wanted) for side, wanted in zip(stage_map.shape[1:3], grid, strict=True)]
+    shrunk = functional.max_pool2d(stage_map.permute(0, 3, 1, 2), windows, ceil_mode=True)
+    return functional.interpolate(shrunk, grid).permute(0, 2, 3, 1)
+
+
+class BackboneNetwork(FrozenNetwork):
+    """A row holds every stage's pooled features, and then a map of the later stages' principal components."""
+
+    local_mean: Tensor
+    local_axes: Tensor
+
+    def __init__(self, backbone: Any, architecture: Architecture, classes: int, image: tuple[int, ...]) -> None:
+        super().__init__(backbone)
+        self.is_transformer = hasattr(backbone, "cls_token")
+        # Saved in float16, the run is half the size. Rounding now makes it the same model when it is loaded.
+        backbone.register_state_dict_post_hook(_halve_matrices)
+        backbone.load_state_dict(backbone.state_dict())
+        pooled, maps = self._stages(torch.zeros(1, *image))
+        sides = maps[-min(2, len(maps))].shape[1:3]
+        self.grid = tuple(math.ceil(side / math.ceil(side / _LOCAL_SIDE)) for side in sides)
+        inputs = self._joined(maps).shape[3]
+        channels = min(_LOCAL_CHANNELS, inputs)
+        self.register_buffer("local_mean", torch.zeros(inputs))
+        self.register_buffer("local_axes", torch.zeros(inputs, channels))
+        self.head = Head([each.shape[1] for each in pooled], (*self.grid, channels), architecture, classes)
+
+    def _stages(self, images: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """Each one's pooled features, and its map. Early stages hold texture that the last has dropped."""
+        if not self.is_transformer:
+            maps = self.stage_maps(images)
+            return list(map(self.pooled, maps)), maps
+        count, patch = len(self.backbone.blocks), self.backbone.patch_embed.patch_size
+        depths = sorted({math.ceil(count * (part + 1) / _DEPTHS) - 1 for part in range(_DEPTHS)})
+        if (size := self.backbone.patch_embed.img_size) != tuple(images.shape[2:]):
+            images = functional.interpolate(images, size, mode="bilinear")
+        found = self.backbone.forward_intermediates(
+            images, depths, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
+        )
+        pooled = [torch.cat([prefixes[:, 0], tokens.mean(1)], 1).float() for tokens, prefixes in found]
+        return pooled, [tokens.unflatten(1, (size[0] // patch[0], size[1] // patch[1])) for tokens, _ in found]
+
+    def _joined(self, maps: list[Tensor]) -> Tensor:
+        return torch.cat([_on_grid(each.float(), self.grid) for each in maps[-_LOCAL_MAPS:]], 3)
+
+    def local_features(self, images: Tensor) -> Tensor:
+        """Those of each place in each image, before they are projected."""
+        return self._joined(self._stages(images)[1]).flatten(0, 2)
+
+    def projection_of(self, local_features: Tensor) -> tuple[Tensor, Tensor]:
+        """`local_mean` and `local_axes`. Components are whitened halfway, so that rare patterns count for more."""
+        deviation, mean = torch.std_mean(local_features, 0, correction=0)
+        deviation += 0.1 * deviation.mean() + 1e-6
+        scaled, count = (local_features - mean) / deviation, self.local_axes.shape[1]
+        variances, axes = torch.linalg.eigh((scaled.T @ scaled).double() / len(scaled))
+        spreads = (variances[-count:] + 1e-3).sqrt()
+        return mean, axes[:, -count:] / (spreads * spreads.mean()).sqrt() / deviation[:, None]
+
+    def features(self, images: Tensor) -> Tensor:
+        pooled, maps = self._stages(images)
+        local = (self._joined(maps) - self.local_mean) @ self.local_axes
+        return torch.cat([*pooled, local.flatten(1).float()], 1)

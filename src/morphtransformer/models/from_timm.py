@@ -1,12 +1,17 @@
 """timm's models, as baselines and as backbones. Importing timm takes over a second, so it waits until here."""
 
 import difflib
+import math
+import re
 from typing import Any
 
 from torch import nn
 
 from ..errors import InputError, one_line
 from .architecture import PRESETS
+
+DINO_SMALL, DINO_BASE = "vit_small_patch14_reg4_dinov2.lvd142m", "vit_base_patch14_reg4_dinov2.lvd142m"
+_SIDES = {DINO_SMALL: 224, DINO_BASE: 182}  # at their published 518 pixels they take 6 to 10 times as long
 
 
 def check_name(name: str) -> None:
@@ -30,7 +35,40 @@ def pretraining(name: str) -> dict[str, Any]:
     if published is None or not published.has_weights:
         raise InputError(f"{name} has no pretrained weights; try resnet18.a1_in1k")
     channels, height, width = published.test_input_size or published.input_size
+    height, width = (_SIDES.get(name, side) for side in (height, width))
     return {"height": height, "width": width, "channels": channels, "mean": published.mean, "std": published.std}
+
+
+def has_weights(name: str) -> bool:
+    """Whether they are cached, or can be downloaded, which it then does."""
+    import timm
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(timm.models.get_pretrained_cfg_value(name, "hf_hub_id") or name, "model.safetensors")
+    except Exception:  # the hub's client raises all kinds
+        return False
+    return True
+
+
+def create_backbone(name: str, size: tuple[int, int], pretrained: bool, channels: int) -> nn.Module:
+    """A plain transformer comes whole, for its class token, and at a size that its patches fill."""
+    import timm
+
+    if patch := timm.models.is_model_in_modules(name, ["vision_transformer"]) and re.search(r"_patch(\d+)", name):
+        side = int(patch[1])
+        filled = math.ceil(size[0] / side) * side, math.ceil(size[1] / side) * side
+        model = create(name, filled, pretrained, num_classes=0, in_chans=channels)
+        if model.cls_token is not None:
+            return model
+    return create(name, size, pretrained, features_only=True, in_chans=channels)
+
+
+def transformer_weights_for(model: Any, weights: dict[str, Any]) -> dict[str, Any]:
+    """From another copy of a plain transformer, maybe at another size, or inside timm's `features_only` wrapper."""
+    from timm.models.vision_transformer import checkpoint_filter_fn
+
+    return checkpoint_filter_fn({name.removeprefix("model."): each.float() for name, each in weights.items()}, model)
 
 
 def create(name: str, size: tuple[int, int], pretrained: bool, **arguments: Any) -> nn.Module:

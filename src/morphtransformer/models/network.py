@@ -17,6 +17,14 @@ def soft_maximum(maps: Tensor) -> Tensor:
     return (maps - peak).exp().mean((2, 3)).log() + peak.flatten(1)
 
 
+def pool_maps(maps: Tensor, pool: str) -> Tensor:
+    if pool in ("centre", "vote"):
+        return maps[:, :, maps.shape[2] // 2, maps.shape[3] // 2]
+    if pool == "softmax":
+        return soft_maximum(maps)
+    return maps.mean((2, 3)) if pool == "mean" else maps.amax((2, 3))
+
+
 class MorphTransformer(nn.Module):
     """From `[N, in_chans, H, W]` images of any size to logits, or to pooled features if `num_classes` is 0."""
 
@@ -29,8 +37,7 @@ class MorphTransformer(nn.Module):
         self.feature_info: list[dict[str, Any]] = []
         if isinstance(self.stem, Strided):
             self.feature_info.append({"num_chs": inputs, "reduction": reduction, "module": "stem"})
-        count, sizes = sum(architecture.depths), architecture.kernel_sizes
-        growing = (sizes[block * len(sizes) // count] for block in range(count))
+        growing = iter(architecture.block_sizes)
         for number, depth in enumerate(architecture.depths):
             stage = Stage(inputs, number, [next(growing) for _ in range(depth)], architecture)
             self.stages.append(stage)
@@ -64,13 +71,7 @@ class MorphTransformer(nn.Module):
         if self.architecture.pool == "vote" and not (self.training or pre_logits):
             # Only a patch's centre has a label to learn from, but every pixel of it can have a say.
             return self.head(self.pre_logits(x.flatten(2).mT)).softmax(2).mean(1).clamp(min=1e-30).log()
-        if self.architecture.pool in ("centre", "vote"):
-            x = x[:, :, x.shape[2] // 2, x.shape[3] // 2]
-        elif self.architecture.pool == "softmax":
-            x = soft_maximum(x)
-        else:
-            x = x.mean((2, 3)) if self.architecture.pool == "mean" else x.amax((2, 3))
-        x = self.pre_logits(x)
+        x = self.pre_logits(pool_maps(x, self.architecture.pool))
         return x if pre_logits else self.head(x)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -68,6 +68,10 @@ class Block(nn.Module):
         return x + self.mix(x)
 
 
+def block_kind(architecture: Architecture) -> type[PaperBlock | Block]:
+    return PaperBlock if architecture.separate_mlp else Block
+
+
 class Entry(nn.Module):
     """Changes the width and shrinks the map. A dilation does it as a max pool that learns which place to favour."""
 
@@ -97,7 +101,7 @@ class Stage(nn.Module):
         super().__init__()
         self.width, self.stride = architecture.widths[number], architecture.strides[number]
         self.entry = Entry(inputs, self.width, self.stride, number == 0, architecture)
-        kind = PaperBlock if architecture.separate_mlp else Block
+        kind = block_kind(architecture)
         for place, size in enumerate(sizes):
             self.add_module(f"block{place}", kind(self.width, size, architecture.attention[number], architecture))
 

@@ -11,6 +11,7 @@ from .architecture import Architecture
 from .mixers import convolution, norm
 
 _STRIDED_WIDTH = 24
+_RESIDUE_GAINS = {2: 8.0, 8: 4.0}  # by the side of the local mean
 _NOISE_VARIANCE = 5e-4  # whitening leaves weaker detail than this alone
 
 
@@ -50,11 +51,19 @@ class Whitening(Stem):
         return functional.silu(self.norm(functional.conv2d(x, self.filters)), inplace=True)
 
 
+def _residue(x: Tensor, side: int) -> Tensor:
+    """The image less its local mean. A faint scratch is all but lost beside the shading, and stands out here."""
+    means = functional.avg_pool2d(x, side, ceil_mode=True)
+    return x - functional.interpolate(means, x.shape[2:], mode="bilinear")
+
+
 class Strided(Stem):
     """Shrinks a large image by a convolution, which leaves the last halving of a long stride to a dilation."""
 
-    def __init__(self, channels: int, stride: int) -> None:
+    def __init__(self, channels: int, stride: int, residues: bool) -> None:
         super().__init__(_STRIDED_WIDTH, stride)
+        self.residues = residues
+        channels *= 1 + len(_RESIDUE_GAINS) * residues
         width, pools = self.width, stride > 2 and stride % 2 == 0
         step = stride // 2 if pools else stride
         self.conv = convolution(channels, width, 2 * step + 1, step)
@@ -62,10 +71,12 @@ class Strided(Stem):
         self.norm, self.act = norm(width), nn.SiLU()
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.residues:
+            x = torch.cat([x, *(gain * _residue(x, side) for side, gain in _RESIDUE_GAINS.items())], 1)
         return self.act(self.norm(self.pool(self.conv(x))))
 
 
 def stem_for(channels: int, architecture: Architecture) -> Stem:
     if architecture.stem == "strided":
-        return Strided(channels, architecture.stem_stride)
+        return Strided(channels, architecture.stem_stride, architecture.residues)
     return Whitening(channels) if architecture.stem == "whitening" else Stem(channels)

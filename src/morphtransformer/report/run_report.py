@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -14,9 +14,18 @@ from ..run.folder import REPORT, Run
 from .pages import last_name, write_page
 from .pictures import COLOURS, Line, element_sheet, line_chart, thumbnail
 
-_MISTAKES = 24
+_MISTAKES, _SUSPECTS = 24, 12
 _GROUPS, _GROUP_PICTURES = 4, 6
 _MATRIX_CLASSES = 100
+
+
+Suspects = np.dtype([("number", np.int64), ("suggested", np.int64), ("doubt", np.float32)])
+
+
+class Review(NamedTuple):
+    verdicts: np.ndarray  # of the held-out examples
+    figures: dict[str, Any]
+    suspects: np.ndarray  # training examples, the most doubtful first
 
 
 def _curves(history: list[dict[str, Any]]) -> list[str]:
@@ -61,6 +70,21 @@ def _mistakes(images: Examples, verdicts: np.ndarray, classes: Sequence[str]) ->
     ]
 
 
+def _suspects(train: Examples, suspects: np.ndarray) -> dict[str, Any]:
+    doubted = suspects[suspects["doubt"] > 0.5]
+    shown = [
+        {
+            "picture": thumbnail(train.take(slice(number, number + 1))[0].numpy()),
+            "name": last_name(train.name(number)),
+            "label": train.classes[train.targets[number]],
+            "suggested": train.classes[suggested],
+            "doubt": doubt,
+        }
+        for number, suggested, doubt in doubted[:_SUSPECTS].tolist()
+    ]
+    return {"checked": len(suspects), "doubted": len(doubted), "shown": shown}
+
+
 def _groups(data: TrainingData) -> dict[str, Any]:
     """Some from all over the range of sizes, the largest first."""
     sides = {"training": data.train, "held out": data.held_out}
@@ -82,9 +106,9 @@ def _groups(data: TrainingData) -> dict[str, Any]:
 
 
 def write_report(
-    run: Run, model: nn.Module, metrics: dict[str, Any], headline: list[str], data: TrainingData, verdicts: np.ndarray
+    run: Run, model: nn.Module, metrics: dict[str, Any], headline: list[str], data: TrainingData, review: Review
 ) -> None:
-    held_out = data.held_out
+    held_out, verdicts = data.held_out, review.verdicts
     layers = [(name, layer) for name, layer in model.named_modules() if isinstance(layer, Morphology2d)]
     write_page(
         run.path / REPORT,
@@ -97,6 +121,7 @@ def write_report(
         curves=_curves(run.history()),
         confusion=_confusion(held_out.targets, verdicts["predicted"], run.config.classes),
         mistakes=_mistakes(held_out, verdicts, run.config.classes),
+        suspects=_suspects(data.train, review.suspects),
         groups=_groups(data),
         elements=[
             (name, type(layer).__name__, element_sheet(layer.weight.numpy(force=True))) for name, layer in layers

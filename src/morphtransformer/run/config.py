@@ -63,6 +63,11 @@ class RunConfig(ModelSpec):
         if not isinstance(checked(Settings, self.settings, "settings.{}".format).groups, str | None):
             raise ValueError("settings.groups must be text")
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Runs of format 1 keep the probabilities that they had."""
+        return self.task == "images" and self.split.digests == "original"
+
     def as_json(self) -> dict[str, Any]:
         return {"format_version": FORMAT_VERSION, **asdict(self)}
 

@@ -25,6 +25,7 @@ from .tensors import parameter_limit, read_tensors, write_tensors
 CONFIG, WEIGHTS, CHECKPOINT = "config.json", "model.safetensors", "checkpoint.safetensors"
 HISTORY, METRICS, SPLIT, REPORT = "history.csv", "metrics.json", "split.csv", "report.html"
 SEEN, TRAIN_MASK, TEST_MASK, LABELS = "seen.npy", "train_mask.npy", "test_mask.npy", "labels.npy"  # a task's
+CONFIDENCE, SUSPECTS = "confidence.safetensors", "suspects.csv"
 HISTORY_COLUMNS = ("epoch", "seconds", "train_loss", "train_accuracy", "held_out_loss", "held_out_accuracy")
 _LOCK, _STARTING = ".lock", ".starting"
 _SPARE_PARAMETERS = 1 << 26  # timm builds a backbone's classifier, and then drops it

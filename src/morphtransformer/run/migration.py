@@ -9,9 +9,15 @@ from ..checks import checked, field_names
 from ..data.scale import Scale
 from ..models import Architecture
 
-# The first runs of format 1 lack these fields.
-_ARCHITECTURE_1 = {"pass_through": True, "overlap": False, "element_dome": 0.0, "small_first_kernel": False}
-_RECIPE_1 = {"hold": 0.0, "momentum": 0.9, "shrunk_until": 0.0}
+# Some or all runs of format 1 lack these fields.
+_ARCHITECTURE_1 = {
+    "pass_through": True,
+    "overlap": False,
+    "element_dome": 0.0,
+    "small_first_kernel": False,
+    "residues": False,
+}
+_RECIPE_1 = {"hold": 0.0, "momentum": 0.9, "shrunk_until": 0.0, "balance": 0.0, "mirrored_until": 0.0, "overlay": 0.0}
 
 
 def _architecture_from_1(old: dict[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,10 @@ def _checksum(tensors: Mapping[str, Tensor], notes: str) -> str:
     return f"{checksum:08x}"
 
 
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+
+
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Any = None) -> None:
     """On the CPU, so that a run saved on any device opens on any other."""
     plain = {

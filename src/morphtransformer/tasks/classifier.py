@@ -5,22 +5,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from ..errors import InputError
 from ..inference.explain import Explanation
 from ..inference.metrics import by_class, verdict
-from ..inference.predictor import Predictor
+from ..inference.predictor import Confidence, Predictor
 from ..run.config import RunConfig
-from ..run.folder import Run
+from ..run.folder import CONFIDENCE, Run, reading
 
 
 class Classifier(ABC):
     """A trained model with its class names and preprocessing. Each task has its own kind."""
 
     def __init__(self, folder: Run, config: RunConfig, model: nn.Module, device: torch.device) -> None:
-        self.folder, self.run, self.config, self.device = folder, folder.path, config, device
+        self.folder, self.run, self.config = folder, folder.path, config
         self.classes = list(config.classes)
         self.predictor = Predictor(model, config.preprocessing).to(device)
         self.normalise = self.predictor.normalise
@@ -35,7 +36,18 @@ class Classifier(ABC):
 
     @model.setter
     def model(self, model: nn.Module) -> None:
-        self.predictor.model = model
+        if model is not self.model:  # the calibration was the other's
+            self.predictor.model, self.predictor.confidence = model, None
+
+    @property
+    def device(self) -> torch.device:
+        return self.predictor.device
+
+    def load_confidence(self) -> None:
+        if self.config.is_calibrated:
+            tensors = self.folder.tensors(CONFIDENCE)[0]
+            with reading(self.run / CONFIDENCE):
+                self.predictor.confidence = Confidence.from_saved(tensors, len(self.classes)).to(self.device)
 
     @property
     def metrics(self) -> dict[str, Any]:
@@ -52,7 +64,7 @@ class Classifier(ABC):
     def evaluate(self, data: Any, labels: Any = None) -> dict[str, Any]: ...
 
     @abstractmethod
-    def write_predictions(self, paths: Sequence[Path], out: Path | None) -> None:
+    def write_predictions(self, paths: Sequence[Path], out: Path | None, probabilities: bool = False) -> None:
         """What the `predict` command does."""
 
     @abstractmethod
@@ -66,9 +78,11 @@ class Classifier(ABC):
     def explain(self, image: Any) -> Explanation:
         raise InputError(f"explain takes a run of images, and {self.run} is not one; see its answers with predict")
 
-    def advice(self) -> str | None:
-        """What would make the run better."""
-        return None
+    def embed(self, images: Any) -> np.ndarray:
+        raise InputError(f"embed takes a run of images, and {self.run} is not one; use predict_proba")
+
+    def unfamiliar(self, images: Any) -> np.ndarray:
+        raise InputError(f"only a run of images knows which are unfamiliar, and {self.run} is not one")
 
     def headline(self, metrics: dict[str, Any]) -> list[str]:
         """How good the model is."""

@@ -14,7 +14,7 @@ from ..data.examples import Examples
 from ..data.splits import TrainingData
 from ..inference.metrics import score
 from ..models import ModelSpec, parameter_count
-from ..report.run_report import write_report
+from ..report.run_report import Review, Suspects, write_report
 from ..run.config import RunConfig, Scene
 from ..run.folder import Listing, Run
 from ..run.recipe import Recipe
@@ -105,13 +105,17 @@ class Task(ABC):
         part = "held-out" if self.data.part == "train" else self.data.part
         return score(self.data.held_out, predicted) | {"part": part}
 
+    def review(self, classifier: Classifier, position: Position, ranks: Ranks) -> Review:
+        """Judges the held-out examples as `evaluate` would, each on one rank."""
+        mine = self.data.held_out.subset(ranks.share_of(len(self.data.held_out)))
+        return Review(np.concatenate(ranks.gathered(classifier.predictor.verdicts(mine))), {}, np.zeros(0, Suspects))
+
     def conclude(self, classifier: Classifier, position: Position, ranks: Ranks) -> None:
-        """Scores the model as `evaluate` would, each example on one rank, and writes the report."""
+        """Scores the model, and writes the report."""
         held_out, counts = self.data.held_out, np.bincount(self.data.train.targets)
-        mine = held_out.subset(np.array_split(np.arange(len(held_out)), ranks.count)[ranks.rank])
-        verdicts = np.concatenate(ranks.gathered(classifier.predictor.verdicts(mine)))
-        metrics = self.scores(verdicts["predicted"]) if len(held_out) else {"accuracy": None, "count": 0}
-        metrics |= {
+        review = self.review(classifier, position, ranks)
+        metrics = self.scores(review.verdicts["predicted"]) if len(held_out) else {"accuracy": None, "count": 0}
+        metrics |= review.figures | {
             "training_imbalance": float(counts.max() / max(1, counts.min())),
             "train_accuracy": position.history[-1][3],
             "epochs": len(position.history),
@@ -119,5 +123,5 @@ class Task(ABC):
             "parameters": parameter_count(self.model),
         }
         headline = classifier.headline(metrics)
-        ranks.on_first(lambda: write_report(classifier.folder, self.model, metrics, headline, self.data, verdicts))
+        ranks.on_first(lambda: write_report(classifier.folder, self.model, metrics, headline, self.data, review))
         ranks.on_first(lambda: classifier.folder.finish(metrics))  # last: it says that the run is finished

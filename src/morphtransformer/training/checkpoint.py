@@ -9,6 +9,7 @@ from torch.optim import Optimizer
 
 from ..checks import checked
 from ..run.folder import CHECKPOINT, Run, reading
+from ..run.tensors import under
 from .schedule import Position
 
 
@@ -31,18 +32,15 @@ class Checkpoint:
         with reading(run.path / CHECKPOINT):
             return cls(tensors, checked(Position, notes))
 
-    def _under(self, prefix: str) -> dict[str, Tensor]:
-        return {name.removeprefix(prefix): tensor for name, tensor in self.tensors.items() if name.startswith(prefix)}
-
     @property
     def weights(self) -> dict[str, Tensor]:
-        return self._under("model/")
+        return under("model/", self.tensors)
 
     def restore(self, optimisers: Sequence[Optimizer]) -> Position:
         for number, optimiser in enumerate(optimisers):
             weights = [weight for group in optimiser.param_groups for weight in group["params"]]
             state: dict[int, dict[str, Tensor]] = {}
-            for key, tensor in self._under(f"optimiser{number}/").items():
+            for key, tensor in under(f"optimiser{number}/", self.tensors).items():
                 index, name = key.split("/")
                 weight = weights[int(index)]
                 # Fused AdamW walks a weight and its state side by side in memory, so their layouts must agree.

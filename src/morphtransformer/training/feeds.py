@@ -11,14 +11,25 @@ from ..run.recipe import Recipe
 
 _RESIDENT_SHARE = 0.3  # of a GPU's free memory
 _UPLOAD_IMAGES = 1024
+_MOST_FAVOUR = 50  # so that a class of one stray image does not fill the batches
 
 
 class Feed:
     def __init__(self, examples: Examples, device: torch.device) -> None:
         self.targets, self.device = examples.targets, device
+        self._class_sizes = np.bincount(examples.targets)[examples.targets]
 
     def __len__(self) -> int:
         return len(self.targets)
+
+    def order(self, generator: np.random.Generator, balance: float) -> np.ndarray:
+        """An epoch's examples. With `balance`, those of rare classes repeat, in the place of some of common ones."""
+        shuffled = generator.permutation(len(self))
+        if not balance:
+            return shuffled
+        shares = np.minimum((self._class_sizes.max() / self._class_sizes[shuffled]) ** balance, _MOST_FAVOUR).cumsum()
+        evenly = (np.arange(len(self)) + generator.random()) / len(self) * shares[-1]
+        return generator.permutation(shuffled[np.searchsorted(shares, evenly).clip(max=len(self) - 1)])
 
     def on_device(self, values: np.ndarray | Tensor) -> Tensor:
         """Pinned, so that the host does not wait for the GPU."""
@@ -64,7 +75,12 @@ class ImageFeed(Feed):
             # Each image alternates between its two sides, which repeats less than a coin toss does.
             mirror = self.on_device((chosen + epoch) % 2 == 1) if recipe.flips else None
             stored = augment.shift_and_flip(stored, recipe.shift, mirror, recipe.turns)
+        if done < recipe.mirrored_until:
+            stored = augment.mirror_both_ways(stored)
         images = self._normalise(stored)
+        if recipe.overlay:
+            others = self._stored(torch.randint(len(self), (len(chosen),)).numpy())
+            images = augment.overlay(images, self._normalise(others), recipe.overlay)
         if recipe.cuts:
             images = augment.swap_surroundings(images, recipe.cuts)
         if recipe.light:

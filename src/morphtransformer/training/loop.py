@@ -20,6 +20,8 @@ CHECKPOINT_SECONDS = 180.0  # inside a long epoch
 _LOOK_SECONDS = 0.5  # reading the loss waits for a GPU, so it is not done at every step
 _SETTLING_IMAGES, _UNSETTLED_STEPS = 1024, 40
 
+Judge = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]  # outputs, targets, smoothing: loss, accuracy
+
 
 class Lesson(NamedTuple):
     """What a task gives the loop."""
@@ -28,7 +30,9 @@ class Lesson(NamedTuple):
     learner: nn.Module  # the part of it that the feeds' inputs go to
     train: Feed
     watched: Feed  # held-out examples, scored after each epoch
-    judge: Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]  # outputs, targets, smoothing: loss, accuracy
+    judge: Judge
+    finish: Callable[[], None] = lambda: None  # the last change to the weights
+    save_seconds: float = 0.0  # the least time between the checkpoints that end epochs
 
 
 def _seed_for(*numbers: int) -> int:
@@ -45,7 +49,7 @@ class Loop:
         schedule: Schedule,
         ranks: Ranks,
     ) -> None:
-        _, self.model, self.train, self.watched, self.judge = lesson
+        _, self.model, self.train, self.watched, self.judge, self.finish, self.save_seconds = lesson
         self.forward: Callable[[Tensor], Tensor] = self.model  # or its compiled form
         self.recipe, self.seed, self.optimisers, self.precision = config.recipe, config.seed, optimisers, precision
         self.schedule, self.position, self.ranks = schedule, schedule.position, ranks
@@ -56,7 +60,7 @@ class Loop:
 
     def _batches(self, epoch: int) -> np.ndarray:
         """This rank's share of each batch. The last batch is filled up from the first, so all are one size."""
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.train))
+        order = self.train.order(np.random.default_rng([self.seed, epoch]), self.recipe.balance)
         each = max(2, math.ceil(self.recipe.batch_size / self.ranks.count))
         return np.resize(order, (self.schedule.steps_per_epoch, self.ranks.count, each))[:, self.ranks.rank]
 
@@ -136,6 +140,9 @@ class Loop:
         if position.finished or position.step < _UNSETTLED_STEPS:
             self._settle_norms(batches)
         self._agree()
+        if position.finished:
+            self.finish()
+            self.model.train()
         figures = [*(self.sums / taken).tolist(), *self._watch()]
         position.history.append([epoch + 1, schedule.close_epoch(), *figures])
         display.epoch(position.history[-1], work_at(self.recipe, schedule.done))
@@ -146,4 +153,5 @@ class Loop:
         with Display(self.recipe.epochs) as display:
             while not self.position.finished:
                 self._epoch(display, save)
-                save()
+                if self.position.finished or self.schedule.is_due("save", self.save_seconds):
+                    save()

@@ -30,6 +30,9 @@ class Ranks:
     def is_first(self) -> bool:
         return self.rank == 0
 
+    def share_of(self, count: int) -> slice:
+        return slice(count * self.rank // self.count, count * (self.rank + 1) // self.count)
+
     def on_first(self, work: Callable[[], Result]) -> Result:
         """Runs on rank 0 alone. Every rank gets its result, or its error."""
         if self.count == 1:

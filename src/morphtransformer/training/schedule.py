@@ -9,6 +9,8 @@ from ..data.augment import SHRUNK_SIDE
 from ..run.recipe import Recipe
 from .ranks import Ranks
 
+REVIEWED_SHARE = 1 / 16  # of the examples that a timed run has drawn: how many it may read again at its end
+
 
 @dataclass
 class Position(Checked):
@@ -64,7 +66,7 @@ class Schedule:
             return 0.0
         spent = position.seconds - position.warmed
         # Scoring an image takes less than half as long as training on one.
-        scoring = spent / (position.step * recipe.batch_size) * self._scored / 2
+        scoring = (spent / (position.step * recipe.batch_size) * self._scored + spent * REVIEWED_SHARE) / 2
         available = recipe.seconds - position.warmed
         return min(1.0, spent / max(available - min(scoring + recipe.closing_seconds, available / 2), 1e-9))
 

@@ -1,12 +1,13 @@
 """A trained model of images."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ...data.collection import Collection
 from ...data.preprocessing import RESIZE_RULE
@@ -21,14 +22,24 @@ from ...outputs.predictions import check_worth_replacing, path_speller
 from ...progress import progress_bar, say
 from ..classifier import Classifier
 
-_COLUMNS = ("path", "label", "confidence")
-_FEW_IMAGES = 5000
+_COLUMNS = ("path", "label", "confidence", "unfamiliar")
+_USUALLY_UNFAMILIAR = 0.05
 
 
-class Predictions(NamedTuple):
+class Results(NamedTuple):
     names: list[str]
-    probabilities: np.ndarray
+    found: list[np.ndarray]
     failures: list[Unreadable]
+
+
+def _class_columns(classes: Sequence[str]) -> list[str]:
+    """The classes' own names, unless one is that of another column."""
+    prefix = "p_" if {name.lower() for name in classes} & set(_COLUMNS) else ""
+    return [prefix + name for name in classes]
+
+
+def _unfamiliar_note(strangers: int, count: int) -> str:
+    return f"Unfamiliar: {strangers:,} of {count:,} images are unlike the training images, so doubt their labels."
 
 
 def _interval(metrics: dict[str, Any]) -> str:
@@ -41,57 +52,75 @@ def _interval(metrics: dict[str, Any]) -> str:
 
 
 class ImageClassifier(Classifier):
-    def _stream(self, images: Collection) -> Iterator[Predictions]:
+    def _stream(self, images: Collection, work: Callable[[Tensor], Sequence[Tensor]]) -> Iterator[Results]:
         """A chunk at a time, going on past images that cannot be read."""
 
-        def classify(chunk: Chunk) -> Predictions:
-            found = np.empty((0, len(self.classes)), np.float32)
-            if chunk.indices:
-                found = self.predictor.probabilities(torch.from_numpy(chunk.pixels)).numpy()
-            return Predictions([images.name(i) for i in chunk.indices], found, chunk.failures)
+        def results(chunk: Chunk) -> Results:
+            found = [each.numpy() for each in work(torch.from_numpy(chunk.pixels))] if chunk.indices else []
+            return Results([images.name(i) for i in chunk.indices], found, chunk.failures)
 
         if self.device.type != "cpu":
-            return map(classify, read_on_scale(images, self.config.preprocessing))
+            return map(results, read_on_scale(images, self.config.preprocessing))
         # Each worker classifies what it decoded, so that the model's threads do not fight the decoders for cores.
-        return read_on_scale(images, self.config.preprocessing, classify)
+        return read_on_scale(images, self.config.preprocessing, results)
+
+    def _for_all(self, images: Any, work: Callable[[Tensor], Tensor]) -> np.ndarray:
+        collection = unlabelled_images(images, self.config.preprocessing.channels)
+        chunks = list(self._stream(collection, lambda stored: [work(stored)]))
+        if failures := [failure for chunk in chunks for failure in chunk.failures]:
+            raise UnreadableError(failures)
+        found = [values for chunk in chunks for values in chunk.found]
+        return np.concatenate(found) if found else work(self.predictor.blank())[:0].numpy()
 
     def predict_proba(self, images: Any) -> np.ndarray:
         """`[N, classes]`, for a list of paths or PIL images, or an `[N, H, W, C]` array."""
-        probabilities, failures = [np.empty((0, len(self.classes)), np.float32)], []
-        for predictions in self._stream(unlabelled_images(images, self.config.preprocessing.channels)):
-            probabilities.append(predictions.probabilities)
-            failures += predictions.failures
-        if failures:
-            raise UnreadableError(failures)
-        return np.concatenate(probabilities)
+        return self._for_all(images, self.predictor.probabilities)
 
     def predict(self, images: Any) -> list[str]:
         """The class name of each image."""
         return [self.classes[number] for number in self.predict_proba(images).argmax(1)]
 
-    def write_predictions(self, paths: Sequence[Path], out: Path | None) -> None:
+    def unfamiliar(self, images: Any) -> np.ndarray:
+        """`[N]` bools: whether each image is unlike the training images."""
+        if self.predictor.confidence is None:
+            raise InputError(f"{self.run} has no record of what is familiar; finish it, or train it again")
+        return self._for_all(images, lambda stored: self.predictor.answers(stored).unfamiliar)
+
+    def embed(self, images: Any) -> np.ndarray:
+        """`[N, D]`: the last stage's pooled features, for search and clustering."""
+        return self._for_all(images, self.predictor.embeddings)
+
+    def write_predictions(self, paths: Sequence[Path], out: Path | None, probabilities: bool = False) -> None:
         """To `out`, or else to standard output. Raises for the unreadable images once the others are written."""
         images = unlabelled_images(paths, self.config.preprocessing.channels)
         failures: list[Unreadable] = []
         spelt = path_speller(paths, out)
+        strangers, knows = 0, self.predictor.confidence is not None
 
-        def rows() -> Iterator[tuple[str, str, float]]:
+        def rows() -> Iterator[tuple[object, ...]]:
+            nonlocal strangers
             with progress_bar(hidden=out is None and sys.stdout.isatty()) as bar:
                 task = bar.add_task("Predicting", total=len(images))
-                for names, probabilities, unreadable in self._stream(images):
+                for names, found, unreadable in self._stream(images, self.predictor.answers):
                     failures.extend(unreadable)
                     bar.advance(task, len(names) + len(unreadable))
-                    for name, row in zip(names, probabilities, strict=True):
-                        yield spelt(name), self.classes[row.argmax()], round(float(row.max()), 6)
+                    for name, row, unfamiliar in zip(names, *found, strict=True):
+                        strangers += int(unfamiliar)
+                        shares = [round(share, 6) for share in row.tolist()] if probabilities else []
+                        label, confidence = self.classes[row.argmax()], round(float(row.max()), 6)
+                        yield spelt(name), label, confidence, int(unfamiliar) if knows else "", *shares
             if len(failures) == len(images):  # no result, so an earlier table stays
                 raise UnreadableError(failures)
             check_worth_replacing(out, [failure.name for failure in failures], len(images))
 
+        header = [*_COLUMNS, *(_class_columns(self.classes) if probabilities else [])]
         if out:
             with result_file(out, "predict", ".csv") as draft:
-                write_csv(draft, _COLUMNS, rows())
+                write_csv(draft, header, rows())
         else:
-            write_rows(sys.stdout, _COLUMNS, rows())
+            write_rows(sys.stdout, header, rows())
+        if strangers:
+            say(_unfamiliar_note(strangers, len(images) - len(failures)))
         if failures:
             raise UnreadableError(failures)
 
@@ -105,8 +134,11 @@ class ImageClassifier(Classifier):
         images.check_scale()
         if seen := int(trained_on.sum()):
             say(f"The model was trained on {seen:,} of these {len(images):,} images, which flatters the accuracy.")
-        predicted = self.predictor.verdicts(images)["predicted"]
-        return score(images, predicted) | apart_from(twins, images, predicted) | {"part": part, "trained_on": seen}
+        verdicts = self.predictor.verdicts(images)
+        metrics = score(images, verdicts["predicted"]) | apart_from(twins, images, verdicts["predicted"])
+        if self.predictor.confidence is not None:
+            metrics["unfamiliar"] = int(verdicts["unfamiliar"].sum())
+        return metrics | {"part": part, "trained_on": seen}
 
     def explain(self, image: Any) -> Explanation:
         return explain(self.predictor, self.classes, image)
@@ -122,17 +154,10 @@ class ImageClassifier(Classifier):
             lines.append("All of them have a twin in training, so this says nothing about new images.")
         if is_uneven(metrics):
             lines.append(f"Balanced accuracy {metrics['balanced_accuracy']:.2%}, since the classes are uneven.")
+        if metrics.get("unfamiliar", 0) > _USUALLY_UNFAMILIAR * metrics["count"]:
+            lines.append(f"{metrics['unfamiliar']:,} of these images are unlike the training images.")
         return lines
 
     def input_notes(self) -> dict[str, str]:
         scale = {"scale": "divide integer pixels by their type's maximum; give floats as they are"}
         return {"resize": RESIZE_RULE} | ({} if self.config.preprocessing.dtype == "uint8" else scale)
-
-    def advice(self) -> str | None:
-        config = self.config
-        from_scratch = not {"backbone", "pretrained", "init"} & set(config.settings)
-        like_photos = config.preprocessing.channels in (1, 3) and config.preprocessing.height >= 24
-        is_few = config.split.train_count < _FEW_IMAGES
-        if from_scratch and like_photos and is_few and (self.metrics["accuracy"] or 0) < 0.98:
-            return "With so few images, a pretrained backbone usually does far better: add --backbone resnet18.a1_in1k"
-        return None

@@ -1,69 +1,188 @@
 """Training on a frozen backbone's features, which are computed once."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...data.cache import scratch_file
-from ...data.examples import Examples
+from ...data.cache import scratch_array
+from ...data.examples import Batch, Examples
+from ...data.folds import dealt_groups
 from ...data.preprocessing import Normalise
-from ...inference.predictor import inference_batch_size
-from ...models.backbone import BackboneNetwork, Head
+from ...devices import has_fast_bfloat16
+from ...inference.calibration import minimise
+from ...inference.look import look_of
+from ...inference.predictor import Evidence, inference_batch_size
+from ...inference.ridge import Probe, class_weights, solve_probe
+from ...models.backbone import BackboneNetwork, FrozenNetwork
+from ...models.head import SPOTTERS, EachSpotter
+from ...models.reading import read_features
 from ...progress import progress_bar
+from ...run.recipe import Recipe
 from ...training.feeds import Feed
+from ...training.loop import Judge, Lesson
 from ...training.ranks import Ranks
 
-_PROBE_IMAGES = 20_000
-_PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0)  # for each feature
+SAVE_SECONDS = 60.0  # saving a backbone takes longer than an epoch of its head
+_PROBE_IMAGES, _PROJECTION_IMAGES = 20_000, 96
+_EARLY_EMPHASES = (1.0, 0.3)  # textures need the early stages, and objects the last
+_ROWS = 64
+_RARE_FAVOUR = 0.6  # 1 would serve balanced accuracy alone, and 0 plain accuracy
 
 
 class FeatureFeed(Feed):
+    """With `exact`, the features are those that prediction computes, and otherwise quicker and half the size."""
+
     @torch.no_grad()
-    def __init__(self, model: BackboneNetwork, images: Examples, device: torch.device) -> None:
-        super().__init__(images, device)
-        normalise, step = (
-            Normalise(images.preprocessing).to(device),
-            inference_batch_size(images.preprocessing.shape, device),
-        )
-        width = model.head.pooled + int(np.prod(model.head.last_map))
-        self.features = np.empty((0, width), np.float32)
-        with scratch_file(4 * width * len(images)) as file, progress_bar() as bar:
-            for start in bar.track(range(0, len(images), step), description="Computing features"):
-                batch = normalise(images.take(slice(start, start + step)).to(device))
-                file.write(model.features(batch).numpy(force=True).data)
-            file.flush()
-            if len(images):
-                self.features = np.memmap(file, np.float32, "r", shape=(len(images), width))
+    def __init__(self, model: FrozenNetwork, images: Examples, ranks: Ranks, exact: bool, overlay: float = 0.0) -> None:
+        super().__init__(images, ranks.device)
+        self.model, self._overlay, looks = model, overlay, [look_of(_normalised(images, slice(0), ranks.device)).cpu()]
+        self.features = scratch_array((len(images), model.head.row_width), np.float32 if exact else np.float16)
+        with progress_bar() as bar:
+            for chosen in bar.track(_batches(images, ranks.device), description="Computing features"):
+                batch = _normalised(images, chosen, ranks.device)
+                with _autocast(ranks.device, exact):
+                    self.features[chosen] = model.features(batch).numpy(force=True)
+                looks.append(look_of(batch).cpu())
+        self.looks = torch.cat(looks)
 
     def inputs(self, chosen: np.ndarray) -> Tensor:
-        return self.on_device(self.features[chosen])
+        return self.on_device(self.features[chosen]).float()
+
+    def augmented(self, chosen: np.ndarray, epoch: int, done: float) -> Batch:
+        inputs, targets = self.plain(chosen)
+        if self._overlay:
+            others = self.inputs(torch.randint(len(self), (len(chosen),)).numpy())
+            inputs.addcmul_(others, torch.rand(len(chosen), 1, device=self.device), value=self._overlay)
+        return Batch(inputs, targets)
+
+    def rows(self) -> list[np.ndarray]:
+        return np.array_split(np.arange(len(self)), 1 + len(self) // _ROWS)
+
+    @torch.no_grad()
+    def evidence(self, chosen: np.ndarray) -> Evidence:
+        self.model.eval()
+        parts = np.array_split(chosen, 1 + len(chosen) // _ROWS)
+        readings = (read_features(self.model, self.inputs(part)) for part in parts)
+        logits, summaries = zip(*((each.logits.cpu(), each.summary.cpu().clone()) for each in readings), strict=True)
+        return Evidence(torch.cat(logits), torch.cat(summaries), self.looks[chosen])
 
 
-def _solved_probe(head: Head, feed: FeatureFeed) -> tuple[Tensor, Tensor]:
-    """Ridge regression. Leaving out one training image at a time chooses its penalty and its confidence."""
-    from sklearn.linear_model import RidgeCV
-
-    chosen = np.sort(np.random.default_rng(0).permutation(len(feed.targets))[:_PROBE_IMAGES])
-    features, labels = (feed.features[chosen, : head.pooled].astype(np.float64), torch.from_numpy(feed.targets[chosen]))
-    deviation = features.std(0) + 0.1 * features.std(0).mean() + 1e-12
-    penalties = [penalty * head.pooled for penalty in _PENALTIES]
-    ridge = RidgeCV(penalties, scoring="neg_mean_squared_error", store_cv_results=True)
-    ridge.fit(features / deviation, np.eye(len(head.probe_bias))[labels])
-    left_out = torch.from_numpy(ridge.cv_results_[..., penalties.index(ridge.alpha_)])
-    scale = min(
-        np.geomspace(2, 32, 17),
-        key=lambda scale: float(functional.cross_entropy(left_out * scale, labels, label_smoothing=0.01)),
-    )
-    return torch.from_numpy(ridge.coef_ / deviation * scale), torch.from_numpy(ridge.intercept_ * scale)
+def _autocast(device: torch.device, exact: bool) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=not exact and has_fast_bfloat16(device))
 
 
-def frozen_feeds(
-    model: BackboneNetwork, train: Examples, watched: Examples, ranks: Ranks, fit_probe: bool
-) -> tuple[FeatureFeed, FeatureFeed]:
-    feed = FeatureFeed(model, train, ranks.device)
-    if fit_probe:
-        weight, bias = ranks.on_first(lambda: _solved_probe(model.head, feed))
-        model.head.probe_weight.copy_(weight)
-        model.head.probe_bias.copy_(bias)
-    return feed, FeatureFeed(model, watched, ranks.device)
+def _batches(images: Examples, device: torch.device) -> list[slice]:
+    step = inference_batch_size(images.preprocessing.shape, device)
+    return [slice(start, start + step) for start in range(0, len(images), step)]
+
+
+def _normalised(images: Examples, chosen: slice, device: torch.device) -> Tensor:
+    return Normalise(images.preprocessing).to(device)(images.take(chosen).to(device))
+
+
+@torch.no_grad()
+def _fit_projection(model: BackboneNetwork, train: Examples, ranks: Ranks) -> None:
+    """On images of every class in turn, so that a rare defect has components too."""
+    order = np.random.default_rng(0).permutation(len(train))
+    places_in_class = np.empty(len(train))
+    for number in np.unique(train.targets):
+        members = order[train.targets[order] == number]
+        places_in_class[members] = np.arange(len(members))
+    count = min(_PROJECTION_IMAGES, max(16, len(train) // 8))
+    sample = train.subset(order[np.argsort(places_in_class[order], kind="stable")[:count]])
+
+    def fitted() -> tuple[Tensor, Tensor]:
+        with _autocast(ranks.device, exact=False):
+            batches = (_normalised(sample, chosen, ranks.device) for chosen in _batches(sample, ranks.device))
+            local_features = torch.cat([model.local_features(batch).cpu() for batch in batches])
+        return model.projection_of(local_features)
+
+    for buffer, values in zip((model.local_mean, model.local_axes), ranks.on_first(fitted), strict=True):
+        buffer.copy_(values)
+
+
+def _judge(outputs: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+    """`targets` are a class and a fold. A spotter learns nothing from the fold that has its number."""
+    classes, folds = targets.unbind(1)
+    learns = (folds[:, None] != torch.arange(SPOTTERS, device=folds.device)).float()
+    wanted = classes[:, None].expand(-1, SPOTTERS)
+    losses = functional.cross_entropy(outputs.mT, wanted, label_smoothing=smoothing, reduction="none")
+    return (losses * learns).sum() / learns.sum(), ((outputs.argmax(2) == wanted) * learns).sum() / learns.sum()
+
+
+class HeadTraining:
+    """Solves for the probe, gives the loop the spotters to train, and then blends the two."""
+
+    def __init__(
+        self, model: BackboneNetwork, train: Examples, watched: Examples, recipe: Recipe, ranks: Ranks, is_new: bool
+    ) -> None:
+        if is_new:
+            _fit_projection(model, train, ranks)
+        self.model, self.train, self.ranks = model, train, ranks
+        self.watched = FeatureFeed(model, watched, ranks, exact=True)
+        self.feed = FeatureFeed(model, train, ranks, exact=False, overlay=recipe.overlay)
+        self.folds = dealt_groups(train.targets, train.groups, SPOTTERS)
+        self.feed.targets = np.column_stack([train.targets, self.folds])
+        weight, bias, self._probed = ranks.on_first(self._solved_probe)
+        if is_new:
+            model.head.probe_weight.copy_(weight)
+            model.head.probe_bias.copy_(bias)
+
+    def _solved_probe(self) -> tuple[Tensor, Tensor, Tensor]:
+        """With each image's logits, as if the probe had not seen its group."""
+        stages, train = self.model.head.stages, self.train
+        pooled = torch.from_numpy(self.feed.features[:, : sum(stages)].astype(np.float32))
+        chosen = np.sort(np.random.default_rng(0).permutation(len(train))[:_PROBE_IMAGES])
+        targets, is_last = torch.from_numpy(train.targets[chosen]), torch.arange(sum(stages)) >= sum(stages[:-1])
+
+        def with_emphasis(early: float) -> Probe:
+            emphasis = torch.where(is_last, 1.0, early)
+            return solve_probe(pooled[chosen], targets, train.groups[chosen], len(train.classes), emphasis)
+
+        probe = min(map(with_emphasis, _EARLY_EMPHASES), key=lambda each: each.loss)
+        logits = functional.linear(pooled, probe.weight.float(), probe.bias.float())
+        logits[chosen] = probe.left_out.float()
+        return probe.weight, probe.bias, logits
+
+    @functools.cached_property
+    @torch.no_grad()
+    def _unseen_logits(self) -> Tensor:
+        """`[N, K, 2]`: the probe's, and those of the spotter that did not learn from the image."""
+        head = self.model.head.eval()
+        each = torch.cat([head.each_spotter(self.feed.inputs(rows)).cpu() for rows in self.feed.rows()])
+        return torch.stack([self._probed, each[np.arange(len(each)), self.folds]], 2)
+
+    def _solved_blend(self) -> tuple[Tensor, Tensor]:
+        judged = torch.from_numpy(self.folds >= 0)
+        logits, targets = self._unseen_logits[judged].double(), torch.from_numpy(self.train.targets)
+        sizes = torch.bincount(targets, minlength=logits.shape[1]).clamp(min=1).double().log()
+        sizes, weights = sizes - sizes.mean(), class_weights(targets, _RARE_FAVOUR)[judged]
+        usual = torch.tensor([0.5, 0.5, 0], dtype=torch.float64)
+        terms = usual.clone().requires_grad_()
+
+        def loss() -> Tensor:
+            blended = logits @ terms[:2].abs() + terms[2] * sizes
+            losses = functional.cross_entropy(blended, targets[judged], label_smoothing=0.01, reduction="none")
+            return losses @ weights + 2 * (terms - usual).square().sum()
+
+        minimise(loss, terms)
+        return terms.detach()[:2].abs(), terms.detach()[2] * sizes
+
+    def _blend(self) -> None:
+        blend, bias = self.ranks.on_first(self._solved_blend)
+        self.model.head.blend.copy_(blend)
+        self.model.head.blend_bias.copy_(bias)
+
+    def unseen_logits(self) -> Tensor:
+        """Each training image's, from parts of the head that did not learn from its group."""
+        return self._unseen_logits @ self.model.head.blend.cpu() + self.model.head.blend_bias.cpu()
+
+    def lesson(self, judge: Judge) -> Lesson:
+        def judge_either(outputs: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
+            return (_judge if outputs.dim() == 3 else judge)(outputs, targets, smoothing)
+
+        learner = EachSpotter(self.model.head)
+        return Lesson(self.model, learner, self.feed, self.watched, judge_either, self._blend, SAVE_SECONDS)

@@ -2,12 +2,12 @@
 
 import itertools
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ...data.collection import Source
+from ...data.collection import Collection, Source
 from ...data.examples import Examples
 from ...data.holdout import DEFAULT_HOLDOUT, group_holdout
 from ...data.labels import training_classes
@@ -52,12 +52,43 @@ def _standardised(train: Examples, settings: Settings, expected: dict[str, Any])
     return stored.measured_on(train.sample(max(16, _MEASURED_VALUES // math.prod(stored.shape))).take(slice(None)))
 
 
-def _decode(source: Source, names: list[str], trained: int, settings: Settings, expected: dict[str, Any]) -> Decoded:
-    """The first `trained` of the named parts give the classes."""
-    parts = [source.parts[name] for name in names]
+@dataclass(frozen=True)
+class Opened:
+    """A source, and what a look at a few of its images shows."""
+
+    source: Source
+    names: list[str]  # of the parts to read
+    part: str | None  # the one to hold out from
+    typical: Preprocessing
+
+    @property
+    def parts(self) -> list[Collection]:
+        return [self.source.parts[name] for name in self.names]
+
+    @property
+    def is_stated(self) -> bool:
+        return self.part not in (None, "train")
+
+    @property
+    def trained(self) -> int:
+        """How many of the parts, from the first, give the classes."""
+        return len(self.names) - self.is_stated
+
+
+def open_data(data: Any, settings: Settings) -> Opened:
+    source = open_source(data, Wanted(settings.groups))
+    names, part = parts_to_use(source, settings.holdout)
+    for name in sorted(source.parts.keys() - set(names)):
+        say(f"Left out: the {len(source.parts[name]):,} images of the {name} split, which this run does not need.")
+    opened = Opened(source, names, part, survey(source.parts["train"]))
+    parts, trained = opened.parts, opened.trained
     if parts[0].labels:  # refuses a single class before the slow part
         training_classes(itertools.chain.from_iterable(part.labels for part in parts[:trained]))
-    typical = survey(parts[0])
+    return opened
+
+
+def _decode(opened: Opened, settings: Settings, expected: dict[str, Any]) -> Decoded:
+    source, parts, trained, typical = opened.source, opened.parts, opened.trained, opened.typical
     wanted = replace(typical.widened(expected.get("channels", 0), False), nodata=settings.nodata)
     if settings.image_size or expected:
         height, width = (settings.image_size or expected[side] for side in ("height", "width"))
@@ -105,15 +136,11 @@ def _own_split(
     return is_held
 
 
-def training_data(data: Any, settings: Settings, expected: dict[str, Any]) -> tuple[TrainingData, np.ndarray]:
+def training_data(opened: Opened, settings: Settings, expected: dict[str, Any]) -> tuple[TrainingData, np.ndarray]:
     """Also gives the run's memory. `expected` has the preprocessing of the weights that training starts from."""
-    source = open_source(data, Wanted(settings.groups))
-    names, part = parts_to_use(source, settings.holdout)
-    for name in sorted(source.parts.keys() - set(names)):
-        say(f"Left out: the {len(source.parts[name]):,} images of the {name} split, which this run does not need.")
+    source, part, is_stated = opened.source, opened.part, opened.is_stated
     fraction = (settings.holdout or DEFAULT_HOLDOUT) if part == "train" else None
-    is_stated = part not in (None, "train")
-    decoded = _decode(source, names, len(names) - is_stated, settings, expected)
+    decoded = _decode(opened, settings, expected)
     grouping = decoded.grouping(settings.groups)
     images = replace(decoded.images, groups=grouping.groups)
     _describe(images, grouping, decoded.given_groups)

@@ -1,5 +1,6 @@
 """The weights that a run of images starts from, and what they change in the recipe."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -7,12 +8,17 @@ from torch import nn
 
 from ...data.augment import shrunk_size
 from ...data.splits import TrainingData
-from ...models import BackboneNetwork, MorphTransformer, classifier_layers
+from ...models import MorphTransformer, classifier_layers
+from ...models.backbone import BackboneNetwork, FrozenNetwork
+from ...models.from_timm import transformer_weights_for
 from ...run.folder import Run
 from ...run.recipe import Recipe
 from ...settings import Settings
+from .rare import OVERLAY, has_rare_classes, varied_for_rare_classes
 
 _FEWEST_EPOCHS = 5
+_HEAD_STEPS, _HEAD_BATCH, _MOST_HEAD_EPOCHS = 800, 32, 30
+_SCORING_SECONDS = 0.1  # for an image, through a backbone
 _SHRUNK_UNTIL, _LEAST_SIDE_TO_SHRINK = 0.6, 32
 _LONG_RUN_EPOCHS, _LONG_RUN_SECONDS = 25, 900
 
@@ -20,6 +26,12 @@ _LONG_RUN_EPOCHS, _LONG_RUN_SECONDS = 25, 900
 def take_over(model: nn.Module, classes: tuple[str, ...], earlier: Run) -> None:
     """Copy another run's weights, all but those that belong to classes which it did not know."""
     source, known = earlier.model(), earlier.config.classes
+    if isinstance(model, FrozenNetwork) and isinstance(source, FrozenNetwork):  # a head is quickly learnt afresh
+        weights = source.backbone.state_dict()
+        if isinstance(model, BackboneNetwork) and model.is_transformer:
+            weights = transformer_weights_for(model.backbone, weights)
+        model.backbone.load_state_dict(weights, strict=False)
+        return
     pairs = [(new, known.index(name)) for new, name in enumerate(classes) if name in known]
     for layer, earlier_layer in zip(classifier_layers(model), classifier_layers(source), strict=True):
         for name, fresh in layer.named_parameters():
@@ -37,17 +49,28 @@ def take_over(model: nn.Module, classes: tuple[str, ...], earlier: Run) -> None:
 def takes(model: nn.Module, shape: tuple[int, ...]) -> bool:
     """Ours take any size. Many of timm's models take only some."""
     try:
-        if not isinstance(model, (MorphTransformer, BackboneNetwork)):
+        if not isinstance(model, (MorphTransformer, FrozenNetwork)):
             model.eval()(torch.zeros(1, shape[2], *shape[:2]))
     except (AssertionError, RuntimeError, ValueError):
         return False
     return True
 
 
+def _for_a_head(recipe: Recipe, data: TrainingData) -> Recipe:
+    """Without strong decay and overlays, the spotters would learn each training image's own blemishes."""
+    epochs = round(_HEAD_STEPS / math.ceil(len(data.train) / _HEAD_BATCH))
+    return replace(
+        recipe, optimiser="adamw", lr=0.01, weight_decay=2.0, hold=0.0, label_smoothing=0.0, shift=0.0, flips=False,
+        overlay=OVERLAY, batch_size=_HEAD_BATCH, epochs=min(_MOST_HEAD_EPOCHS, max(_FEWEST_EPOCHS, epochs)),
+        closing_seconds=recipe.closing_seconds + _SCORING_SECONDS * len(data.held_out),
+    )  # fmt: skip
+
+
 def tuned_for_start(recipe: Recipe, settings: Settings, data: TrainingData, model: nn.Module) -> Recipe:
     (height, width, channels), epochs = data.train.preprocessing.shape, recipe.epochs or 0
-    if isinstance(model, BackboneNetwork):
-        return replace(recipe, epochs=_FEWEST_EPOCHS, lr=recipe.lr / 4, label_smoothing=0, shift=0, flips=False)
+    recipe = replace(recipe, balance=float(has_rare_classes(data.train)))
+    if isinstance(model, FrozenNetwork):
+        return _for_a_head(recipe, data)
     if settings.pretrained:
         return replace(recipe, optimiser="adamw", lr=recipe.lr / 100, epochs=max(_FEWEST_EPOCHS, epochs // 4))
     if settings.init:
@@ -58,4 +81,4 @@ def tuned_for_start(recipe: Recipe, settings: Settings, data: TrainingData, mode
     if is_long and min(height, width) >= 16:  # many passes over the same images need more variety
         # Erasing suits photos. In unknown data it might hide the one small defect that the label is about.
         recipe = replace(recipe, shift=1 / 8, light=0.2, erase=0.3 if data.flips else 0)
-    return recipe
+    return recipe if settings.init else varied_for_rare_classes(recipe, settings, data.train)

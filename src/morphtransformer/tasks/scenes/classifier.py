@@ -60,8 +60,10 @@ class SceneClassifier(Classifier):
             scale.check_cube(cube)
         return cube
 
-    def write_predictions(self, paths: Sequence[Path], out: Path | None) -> None:
+    def write_predictions(self, paths: Sequence[Path], out: Path | None, probabilities: bool = False) -> None:
         """Writes the class map."""
+        if probabilities:
+            raise InputError("--probabilities is for images; for a scene's, call predict_proba from Python")
         if out is None or len(paths) > 1:
             raise InputError("a run of a scene maps one cube at a time; give one, and --out MAP.png, .tif or .npy")
         with result_file(out, "predict", *SUFFIXES, inputs=paths) as draft:
