@@ -40,8 +40,7 @@ def remember_backbone_outputs() -> None:
     compute, known = VisionTransformer.forward_intermediates, {}
 
     def remembered(model, images, *arguments, **options):
-        kind = model.embed_dim, torch.is_autocast_enabled("cpu")
-        keys = [(kind, hashlib.sha256(image.contiguous().numpy()).digest()) for image in images]
+        keys = [(model.embed_dim, hashlib.sha256(image.contiguous().numpy()).digest()) for image in images]
         if new := [number for number, key in enumerate(keys) if key not in known]:
             stages = compute(model, images[new], *arguments, **options)
             for place, number in enumerate(new):

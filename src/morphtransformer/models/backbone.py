@@ -36,7 +36,7 @@ class FrozenNetwork(nn.Module):
     @staticmethod
     def pooled(stage_map: Tensor) -> Tensor:
         """Square roots tame outliers."""
-        values = torch.cat([stage_map.mean((1, 2)), stage_map.amax((1, 2))], 1).float()
+        values = torch.cat([stage_map.mean((1, 2)), stage_map.amax((1, 2))], 1)
         return values / (values.abs() + 0.01).sqrt()
 
     def features(self, images: Tensor) -> Tensor:
@@ -92,11 +92,11 @@ class BackboneNetwork(FrozenNetwork):
         found = self.backbone.forward_intermediates(
             images, depths, return_prefix_tokens=True, norm=True, output_fmt="NLC", intermediates_only=True
         )
-        pooled = [torch.cat([prefixes[:, 0], tokens.mean(1)], 1).float() for tokens, prefixes in found]
+        pooled = [torch.cat([prefixes[:, 0], tokens.mean(1)], 1) for tokens, prefixes in found]
         return pooled, [tokens.unflatten(1, (size[0] // patch[0], size[1] // patch[1])) for tokens, _ in found]
 
     def _joined(self, maps: list[Tensor]) -> Tensor:
-        return torch.cat([_on_grid(each.float(), self.grid) for each in maps[-_LOCAL_MAPS:]], 3)
+        return torch.cat([_on_grid(each, self.grid) for each in maps[-_LOCAL_MAPS:]], 3)
 
     def local_features(self, images: Tensor) -> Tensor:
         """Those of each place in each image, before they are projected."""
@@ -114,4 +114,4 @@ class BackboneNetwork(FrozenNetwork):
     def features(self, images: Tensor) -> Tensor:
         pooled, maps = self._stages(images)
         local = (self._joined(maps) - self.local_mean) @ self.local_axes
-        return torch.cat([*pooled, local.flatten(1).float()], 1)
+        return torch.cat([*pooled, local.flatten(1)], 1)

@@ -11,7 +11,7 @@ from ..errors import InputError, one_line
 from .architecture import PRESETS
 
 DINO_SMALL, DINO_BASE = "vit_small_patch14_reg4_dinov2.lvd142m", "vit_base_patch14_reg4_dinov2.lvd142m"
-_SIDES = {DINO_SMALL: 224, DINO_BASE: 182}  # at their published 518 pixels they take 6 to 10 times as long
+_SIDES = {DINO_SMALL: 224, DINO_BASE: 168}  # at their published 518 pixels they take 5 to 10 times as long
 
 
 def check_name(name: str) -> None:

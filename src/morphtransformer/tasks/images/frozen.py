@@ -11,7 +11,6 @@ from ...data.cache import scratch_array
 from ...data.examples import Batch, Examples
 from ...data.folds import dealt_groups
 from ...data.preprocessing import Normalise
-from ...devices import has_fast_bfloat16
 from ...inference.calibration import minimise
 from ...inference.look import look_of
 from ...inference.predictor import Evidence, inference_batch_size
@@ -33,7 +32,10 @@ _RARE_FAVOUR = 0.6  # 1 would serve balanced accuracy alone, and 0 plain accurac
 
 
 class FeatureFeed(Feed):
-    """With `exact`, the features are those that prediction computes, and otherwise quicker and half the size."""
+    """Unless they must be `exact`, features are kept in float16.
+
+    They are computed in float32: bfloat16 shifts them enough to make new images of the same kind look unfamiliar.
+    """
 
     @torch.no_grad()
     def __init__(self, model: FrozenNetwork, images: Examples, ranks: Ranks, exact: bool, overlay: float = 0.0) -> None:
@@ -43,8 +45,7 @@ class FeatureFeed(Feed):
         with progress_bar() as bar:
             for chosen in bar.track(_batches(images, ranks.device), description="Computing features"):
                 batch = _normalised(images, chosen, ranks.device)
-                with _autocast(ranks.device, exact):
-                    self.features[chosen] = model.features(batch).numpy(force=True)
+                self.features[chosen] = model.features(batch).numpy(force=True)
                 looks.append(look_of(batch).cpu())
         self.looks = torch.cat(looks)
 
@@ -70,10 +71,6 @@ class FeatureFeed(Feed):
         return Evidence(torch.cat(logits), torch.cat(summaries), self.looks[chosen])
 
 
-def _autocast(device: torch.device, exact: bool) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=not exact and has_fast_bfloat16(device))
-
-
 def _batches(images: Examples, device: torch.device) -> list[slice]:
     step = inference_batch_size(images.preprocessing.shape, device)
     return [slice(start, start + step) for start in range(0, len(images), step)]
@@ -91,14 +88,12 @@ def _fit_projection(model: BackboneNetwork, train: Examples, ranks: Ranks) -> No
     for number in np.unique(train.targets):
         members = order[train.targets[order] == number]
         places_in_class[members] = np.arange(len(members))
-    count = min(_PROJECTION_IMAGES, max(16, len(train) // 8))
+    count = min(_PROJECTION_IMAGES, max(16, len(train) // 12))
     sample = train.subset(order[np.argsort(places_in_class[order], kind="stable")[:count]])
 
     def fitted() -> tuple[Tensor, Tensor]:
-        with _autocast(ranks.device, exact=False):
-            batches = (_normalised(sample, chosen, ranks.device) for chosen in _batches(sample, ranks.device))
-            local_features = torch.cat([model.local_features(batch).cpu() for batch in batches])
-        return model.projection_of(local_features)
+        batches = (_normalised(sample, chosen, ranks.device) for chosen in _batches(sample, ranks.device))
+        return model.projection_of(torch.cat([model.local_features(batch).cpu() for batch in batches]))
 
     for buffer, values in zip((model.local_mean, model.local_axes), ranks.on_first(fitted), strict=True):
         buffer.copy_(values)
