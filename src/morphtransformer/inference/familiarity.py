@@ -13,7 +13,7 @@ from ..run.tensors import under
 _COMPONENTS = 128
 _SHRINKAGE = 0.1  # variance that is added in every direction, where a feature's own is about 1
 _FOLDS = 10
-_FAMILIAR_SHARE, _LEAST_LIMIT = 0.985, 1.7  # few images seldom show their tail, so the limit has a floor
+_FAMILIAR_SHARE, _LEAST_LIMIT = 0.985, 1.4  # few images seldom show their tail, so the limit has a floor
 _BLANK = math.log(0.25)  # of the contrast of the flattest training images
 _BLANK_STRANGENESS = 2.0
 
