@@ -40,8 +40,11 @@ def test_the_example_that_draws(tmp_path, monkeypatch):
     assert (tmp_path / "flat.png").read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page.name != "serving.md"], ids=lambda page: page.name
+)
 def test_python_snippets(page, tmp_path, monkeypatch, no_report):
+    """That of `serving.md` is run by the test of `export`."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(recipes, "_MOST_EPOCHS", 1)
     class_folders(tmp_path / "photos")

@@ -80,6 +80,13 @@ def test_resuming_a_finished_run_changes_no_weight_or_score(saved, name):
         assert (run / file).read_bytes() == (SAVED / name / file).read_bytes(), file
 
 
+def test_format_1_leaves_the_unfamiliar_column_empty(saved, tmp_path, capsys):
+    mt.load(saved("backbone")).write_predictions([save(tmp_path / "a.png", IMAGES["images"][0])], None)
+    (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
+    assert row["unfamiliar"] == ""
+    assert float(row["confidence"]) == pytest.approx(max(ANSWERS["backbone"]["probabilities"][0]), abs=1e-4)
+
+
 def test_a_run_that_was_cut_off_ends_where_it_would_have(saved, monkeypatch):
     monkeypatch.setattr("morphtransformer.training.fit.has_fast_bfloat16", lambda _: False)
     classifier = mt.train(SAVED / "images.npz", saved("cut_off"), resume=True, device="cpu", mixer="morph")

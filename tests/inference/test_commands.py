@@ -168,6 +168,14 @@ def test_export(command, folder):
     np.testing.assert_allclose(session.run(None, {"images": images})[0], classifier.predict_proba(images), atol=1e-4)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == classifier.classes
     assert b"morphtransformer/" not in (folder / "model.onnx").read_bytes()
+    assert len(session.get_outputs()) == 1
+    manual = (pathlib.Path(__file__).parents[2] / "docs/serving.md").read_text(encoding="utf-8")
+    snippet = manual.partition("```python")[2].partition("```")[0]
+    save(folder / "new.jpg", picture(1, 77, (18, 20)), quality=95)
+    without_torch = "import sys; sys.modules['torch'] = sys.modules['morphtransformer'] = None"
+    label, confidence = subprocess.check_output([sys.executable, "-c", without_torch + snippet], text=True).split()
+    assert [label] == classifier.predict(["new.jpg"])
+    assert float(confidence) == pytest.approx(classifier.predict_proba(["new.jpg"]).max(), abs=0.02)
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 SHRUNK_SIDE = 0.75
+_MIRRORED_SHARE = 0.3
 
 
 def _reflected(places: Tensor, size: int) -> Tensor:
@@ -38,7 +39,8 @@ def shift_and_flip(stored: Tensor, reach: float, mirror: Tensor | None, turn: bo
 
 
 def mirror_both_ways(stored: Tensor) -> Tensor:
-    for axis, chosen in enumerate(torch.rand(2, len(stored), 1, 1, 1, device=stored.device) < 0.5, 1):
+    """Most images keep their way round, so classes that are each other's mirror image can still be told apart."""
+    for axis, chosen in enumerate(torch.rand(2, len(stored), 1, 1, 1, device=stored.device) < _MIRRORED_SHARE, 1):
         stored = torch.where(chosen, stored.flip(axis), stored)
     return stored
 

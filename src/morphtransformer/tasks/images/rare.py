@@ -1,5 +1,6 @@
 """Keeping rare classes from being lost to common ones."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -27,10 +28,7 @@ def has_rare_classes(train: Examples) -> bool:
 
 
 def varied_for_rare_classes(recipe: Recipe, settings: Settings, train: Examples) -> Recipe:
-    """From scratch, a few large images that are shown over and over would be known by their backgrounds.
-
-    The mirroring ends early, so that classes which are each other's mirror image are still told apart.
-    """
+    """From scratch, a few large images that are shown over and over would be known by their backgrounds."""
     is_large = min(train.preprocessing.shape[:2]) >= _LARGE_SIDE
     if not (recipe.balance and is_large and _sizes(train).min() < _FEW_IMAGES):
         return recipe
@@ -46,6 +44,7 @@ def favour_rare_classes(model: nn.Module, train: Examples) -> None:
     """
     sizes = torch.from_numpy(np.bincount(train.targets, minlength=len(train.classes)))
     margins = (_MARGIN / sizes.sqrt()).clamp(max=_WIDEST_MARGIN) * (sizes > 0)
+    margins *= min(1, math.log(1 + 9 * len(sizes)) / 4)  # smoothed labels leave a narrower gap among few classes
     for layer in classifier_layers(model):
         if isinstance(layer.bias, nn.Parameter):
             layer.bias.add_(margins.to(layer.bias))
