@@ -18,6 +18,7 @@ from morphtransformer import InputError
 from morphtransformer.data.folds import dealt_groups
 from morphtransformer.inference import calibration, ridge
 from morphtransformer.inference.familiarity import Familiarity
+from morphtransformer.tasks.images.review import suspects_in
 from morphtransformer.training.feeds import Feed
 
 seeds = st.integers(0, 2**16)
@@ -103,13 +104,28 @@ def test_balanced_epochs_draw_the_classes_evenly(seed):
     assert np.abs(np.bincount(targets[order]) - 80).max() < 25
 
 
-def test_familiarity_rarely_doubts_its_own_kind():
+def test_familiarity_rarely_doubts_its_own_kind_even_of_a_rare_class():
     mixing, other = torch.randn(2, 10, 300)
-    own = torch.randn(2200, 10) @ mixing + torch.randn(2200, 300)
-    familiarity = Familiarity.of(own[:200], torch.ones(200, 1), np.arange(200) % 2, np.arange(200), pretrained=True)
-    assert (familiarity(own[200:], torch.ones(2000, 1)) > 1).float().mean() < 0.03
-    assert (familiarity(torch.randn(100, 10) @ other, torch.ones(100, 1)) > 1).all()
-    assert (familiarity(own, -torch.ones(2200, 1)) > 1).all()
+    targets = (torch.arange(3000) % 100 == 0).long()
+    own = torch.randn(3000, 10) @ mixing + torch.randn(3000, 300) * (1 + targets[:, None])
+    familiarity = Familiarity.of(own[:1000], torch.ones(1000, 1), examples(targets[:1000].numpy()), pretrained=True)
+    doubted = (familiarity(own, torch.ones(3000, 1), targets) > 1)[1000:].float()
+    assert doubted.mean() < 0.03 and doubted[targets[1000:] == 1].mean() <= 0.1
+    assert (familiarity(torch.randn(50, 10) @ other, torch.ones(50, 1), targets[1:51]) > 1).all()
+    assert (familiarity(own, -torch.ones(3000, 1), targets) > 1).all()
+
+
+def test_a_class_of_one_group_is_not_suspected():
+    images = examples([0, 0, 1, 1], groups=np.array([0, 0, 1, 2]))
+    found = suspects_in(images, np.arange(4), torch.tensor([[0.0, 9], [0, 9], [0, 9], [9, 0]]))
+    assert (found["doubt"] > 0.5).tolist() == [False, False, False, True]
+
+
+def test_the_explanation_is_of_the_class_and_not_of_strangeness(run):
+    classifier, image = mt.load(run), stripes()[0][0]
+    heat = classifier.explain(image).heat
+    classifier.predictor.confidence = None
+    np.testing.assert_array_equal(heat, classifier.explain(image).heat)
 
 
 def test_blank_frames_and_other_pictures_get_no_confidence(run):

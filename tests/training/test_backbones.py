@@ -82,6 +82,7 @@ def test_a_backbone_stays_frozen_and_the_run_needs_no_download(tmp_path, monkeyp
     later = train(arrays(kinds=3), tmp_path / "b", init=tmp_path / "a", backbone=None, image_size=size)
     assert later.metrics["accuracy"] == 1
     torch.testing.assert_close(later.model.backbone.state_dict(), trained.model.backbone.state_dict())
+    assert torch.equal(later.model.local_axes, trained.model.local_axes)
 
 
 def test_a_head_resumes_to_the_same_files(tmp_path, monkeypatch):

@@ -28,6 +28,14 @@ def test_a_rare_class_that_mirrors_a_common_one_is_found(tmp_path):
     assert classifier.evaluate(marked(np.arange(60) % 2, 1))["balanced_accuracy"] > 0.9
 
 
+def test_margins_do_not_pile_up_from_run_to_run(tmp_path):
+    data, settings = marked(np.repeat([0, 1], [40, 4]), 0), {"epochs": 1, "lr": 1e-9, "holdout": 0, "image_size": 8}
+    first = mt.train(data, tmp_path / "a", architecture=SMALL, **settings)
+    second = mt.train(data, tmp_path / "b", init=tmp_path / "a", **settings)
+    assert first.config.recipe.margins[1] > first.config.recipe.margins[0]
+    torch.testing.assert_close(second.model.head.bias, first.model.head.bias)
+
+
 def test_an_overlay_keeps_the_mean_and_stays_the_fainter():
     images, others = torch.randn(2, 50, 1, 40, 40) + torch.randn(2, 50, 1, 1, 1)
     mixed = augment.overlay(images, others, 0.7)

@@ -55,6 +55,13 @@ class Examples:
             return self
         return self.subset(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
 
+    def from_every_class(self, most: int) -> np.ndarray:
+        """The numbers of a sample that takes from each class in turn, so that a rare one is not missed."""
+        order = np.random.default_rng(0).permutation(len(self))
+        order = order[np.argsort(self.targets[order], kind="stable")]
+        places_in_class = np.arange(len(self)) - np.searchsorted(self.targets[order], self.targets[order])
+        return np.sort(order[np.argsort(places_in_class, kind="stable")[:most]])
+
     @property
     def numbers(self) -> np.ndarray:
         """Each one's place among all the rows of the stores."""

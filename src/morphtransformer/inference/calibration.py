@@ -15,10 +15,14 @@ _WIDEST_MARGIN = 6.0  # between the first two logits, to start from: beyond it t
 _THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
 
+def trust_in(strangeness: Tensor) -> Tensor:
+    return torch.sigmoid(_STEEPNESS * (_HALF_TRUSTED - strangeness)).clamp(min=_LEAST_TRUST)
+
+
 def calibrated(logits: Tensor, sharpness: Tensor, strangeness: Tensor) -> Tensor:
     """`sharpness` is 1 over the temperature, by predicted class. A strange image's probabilities fall to chance."""
     probabilities = (logits * sharpness[logits.argmax(1, keepdim=True)]).softmax(1)
-    trust = torch.sigmoid(_STEEPNESS * (_HALF_TRUSTED - strangeness)).clamp(min=_LEAST_TRUST)[:, None]
+    trust = trust_in(strangeness)[:, None]
     return trust * probabilities + (1 - trust) / logits.shape[1]
 
 

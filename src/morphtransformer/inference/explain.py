@@ -103,5 +103,6 @@ def explain(predictor: Predictor, classes: Sequence[str], image: ImageLike) -> E
     pixels = read_one(image, predictor.preprocessing)
     stored = torch.from_numpy(pixels.copy())[None]
     confidence, number = predictor.probabilities(stored)[0].max(0)
-    heat = _heat(predictor, stored, int(number)).numpy()
+    plain = Predictor(predictor.model, predictor.preprocessing).to(predictor.device)  # a patch would be unfamiliar
+    heat = _heat(plain, stored, int(number)).numpy()
     return Explanation(pixels, classes[int(number)], float(confidence), heat, _stages(predictor, stored))

@@ -18,6 +18,7 @@ from torch.nn import functional
 from ..data.preprocessing import Preprocessing
 from ..errors import InputError
 from ..files import write_atomically
+from .calibration import trust_in
 from .predictor import Answers, Predictor
 
 TOLERANCE = 1e-4
@@ -33,6 +34,15 @@ def _probe_images(preprocessing: Preprocessing, count: int) -> Tensor:
     values = (blotches + 0.2 * torch.randn(blotches.shape, generator=generator)).permute(0, 2, 3, 1).contiguous()
     values = values * torch.tensor(preprocessing.std) + torch.tensor(preprocessing.mean)
     return (values.clamp(0, 1) * 255).to(torch.uint8) if preprocessing.dtype == "uint8" else values
+
+
+def _trust(predictor: Predictor, images: Tensor) -> Tensor:
+    """The probes are unfamiliar, which shrinks any difference in their probabilities by this much."""
+    if predictor.confidence is None:
+        return torch.ones(1)
+    familiarity = predictor.confidence.familiarity
+    (strangeness,) = predictor.in_batches(lambda part: (predictor.evidence(part).strangeness(familiarity),), images)
+    return trust_in(strangeness)[:, None]
 
 
 class _Exported(nn.Module):
@@ -87,7 +97,9 @@ def export_onnx(
     for count in (1, 7):
         images = _probe_images(predictor.preprocessing, count)
         (found,) = session.run(["probabilities"], {"images": images.numpy()})
-        differences.append(np.abs(found - predictor.probabilities(images).numpy()).max())
+        differences.append(
+            ((torch.from_numpy(found) - predictor.probabilities(images)).abs() / _trust(predictor, images)).max()
+        )
     if not (difference := float(np.max(differences))) <= TOLERANCE:
         raise InputError(
             f"the exported model differs from the run by {difference:.2g}, over {TOLERANCE:g}; nothing was written"

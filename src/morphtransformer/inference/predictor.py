@@ -39,6 +39,9 @@ class Evidence(NamedTuple):
     summary: Tensor
     look: Tensor
 
+    def strangeness(self, familiarity: Familiarity) -> Tensor:
+        return familiarity(self.summary, self.look, self.logits.argmax(1))
+
 
 class Confidence(nn.Module):
     """Calibrates a model's logits, and knows which images are unlike those that it learnt from."""
@@ -57,7 +60,7 @@ class Confidence(nn.Module):
         return cls(tensors["sharpness"], Familiarity.from_saved(under("familiarity.", tensors)))
 
     def forward(self, evidence: Evidence) -> Answers:
-        strangeness = self.familiarity(evidence.summary, evidence.look)
+        strangeness = evidence.strangeness(self.familiarity)
         return Answers(calibrated(evidence.logits, self.sharpness, strangeness), strangeness > 1)
 
 

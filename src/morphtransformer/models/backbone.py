@@ -47,7 +47,13 @@ class FrozenNetwork(nn.Module):
 
 
 def _halve_matrices(_module: nn.Module, state: dict[str, Tensor], prefix: str, _metadata: object) -> None:
-    state.update({name: t.half() for name, t in state.items() if name.startswith(prefix) and t.dim() > 1})
+    state.update(
+        {
+            name: t.half()
+            for name, t in state.items()
+            if name.startswith(prefix) and t.dim() > 1 and t.is_floating_point()
+        }
+    )
 
 
 def _on_grid(stage_map: Tensor, grid: tuple[int, ...]) -> Tensor:
@@ -97,6 +103,9 @@ class BackboneNetwork(FrozenNetwork):
 
     def _joined(self, maps: list[Tensor]) -> Tensor:
         return torch.cat([_on_grid(each, self.grid) for each in maps[-_LOCAL_MAPS:]], 3)
+
+    def get_classifier(self) -> tuple[nn.Module, ...]:
+        return tuple(self.head.spotters)
 
     def local_features(self, images: Tensor) -> Tensor:
         """Those of each place in each image, before they are projected."""

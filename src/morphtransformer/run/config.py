@@ -58,6 +58,8 @@ class RunConfig(ModelSpec):
             raise ValueError("preprocessing.mean and preprocessing.std must have a value for each of the channels")
         if (self.task == "scene") != bool(scene and len(scene.band_projection[0]) == preprocessing.channels):
             raise ValueError("scene must suit the task, and give as many bands as preprocessing.channels")
+        if len(self.recipe.margins) not in (0, len(self.classes)):
+            raise ValueError("recipe.margins must be empty, or have a value for each of the classes")
         if scene and not all(name.isdecimal() for name in self.classes):
             raise ValueError("classes must be the numbers of a scene's label map")
         if not isinstance(checked(Settings, self.settings, "settings.{}".format).groups, str | None):

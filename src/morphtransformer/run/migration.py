@@ -17,7 +17,15 @@ _ARCHITECTURE_1 = {
     "small_first_kernel": False,
     "residues": False,
 }
-_RECIPE_1 = {"hold": 0.0, "momentum": 0.9, "shrunk_until": 0.0, "balance": 0.0, "mirrored_until": 0.0, "overlay": 0.0}
+_RECIPE_1 = {
+    "hold": 0.0,
+    "momentum": 0.9,
+    "shrunk_until": 0.0,
+    "balance": 0.0,
+    "margins": [],
+    "mirrored_until": 0.0,
+    "overlay": 0.0,
+}
 
 
 def _architecture_from_1(old: dict[str, Any]) -> dict[str, Any]:

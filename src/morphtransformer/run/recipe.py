@@ -36,6 +36,7 @@ class Recipe(Checked):
     erase: Share = 0.0
     shrunk_until: Share = 0.0  # the share of the schedule that trains on smaller images
     balance: Annotated[Amount, Le(1)] = 0.0  # at 1, rare classes are drawn as often as common ones
+    margins: tuple[float, ...] = ()  # added to the logits of the classes once training ends
     mirrored_until: Share = 0.0  # the share of the schedule that mirrors images both ways, whatever `flips` is
     overlay: Share = 0.0  # the strongest that another image is laid over each
     cuts: Annotated[int, Ge(0), Le(64)] = 0  # for scenes, whose label belongs to the centre alone

@@ -29,7 +29,8 @@ def _against_a_backbone(settings: Settings, opened: Opened) -> str | None:
 
 def _in_time(backbone: str, settings: Settings, count: int) -> bool:
     on_cpu = choose_device(settings.device).type == "cpu"
-    return not settings.time or settings.time >= _STARTING_SECONDS + on_cpu * count * _CPU_SECONDS[backbone]
+    each = _CPU_SECONDS[backbone] * max(1, (settings.image_size or 0) / 224) ** 3
+    return not settings.time or settings.time >= _STARTING_SECONDS + on_cpu * count * each
 
 
 def with_chosen_model(settings: Settings, opened: Opened) -> Settings:

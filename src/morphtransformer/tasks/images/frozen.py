@@ -82,14 +82,7 @@ def _normalised(images: Examples, chosen: slice, device: torch.device) -> Tensor
 
 @torch.no_grad()
 def _fit_projection(model: BackboneNetwork, train: Examples, ranks: Ranks) -> None:
-    """On images of every class in turn, so that a rare defect has components too."""
-    order = np.random.default_rng(0).permutation(len(train))
-    places_in_class = np.empty(len(train))
-    for number in np.unique(train.targets):
-        members = order[train.targets[order] == number]
-        places_in_class[members] = np.arange(len(members))
-    count = min(_PROJECTION_IMAGES, max(16, len(train) // 12))
-    sample = train.subset(order[np.argsort(places_in_class[order], kind="stable")[:count]])
+    sample = train.subset(train.from_every_class(min(_PROJECTION_IMAGES, max(16, len(train) // 12))))
 
     def fitted() -> tuple[Tensor, Tensor]:
         batches = (_normalised(sample, chosen, ranks.device) for chosen in _batches(sample, ranks.device))
@@ -114,7 +107,7 @@ class HeadTraining:
     def __init__(
         self, model: BackboneNetwork, train: Examples, watched: Examples, recipe: Recipe, ranks: Ranks, is_new: bool
     ) -> None:
-        if is_new:
+        if not model.local_axes.any():  # spotters from a checkpoint or another run come with theirs
             _fit_projection(model, train, ranks)
         self.model, self.train, self.ranks = model, train, ranks
         self.watched = FeatureFeed(model, watched, ranks, exact=True)

@@ -1,6 +1,7 @@
 """Keeping rare classes from being lost to common ones."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,12 @@ from torch import nn
 from ...data.examples import Examples
 from ...inference.metrics import IMBALANCED
 from ...models import classifier_layers
+from ...progress import say
 from ...run.recipe import Recipe
 from ...settings import Settings
 
 _MARGIN, _WIDEST_MARGIN = 12.0, 2.5
+_LEAST_STEPS, _LEAST_SECONDS = 300, 30  # a shorter run has no time to learn through the variety
 _LARGE_SIDE, _FEW_IMAGES = 56, 500
 _MIRRORED_UNTIL, OVERLAY = 0.85, 0.7
 
@@ -30,21 +33,30 @@ def has_rare_classes(train: Examples) -> bool:
 def varied_for_rare_classes(recipe: Recipe, settings: Settings, train: Examples) -> Recipe:
     """From scratch, a few large images that are shown over and over would be known by their backgrounds."""
     is_large = min(train.preprocessing.shape[:2]) >= _LARGE_SIDE
-    if not (recipe.balance and is_large and _sizes(train).min() < _FEW_IMAGES):
+    steps = (settings.epochs or recipe.epochs or 0) * math.ceil(len(train) / recipe.batch_size)
+    is_long = settings.time >= _LEAST_SECONDS if settings.time else steps >= _LEAST_STEPS
+    if not (recipe.balance and is_large and is_long and _sizes(train).min() < _FEW_IMAGES):
         return recipe
-    mirrored_until = 0 if settings.flips is False else _MIRRORED_UNTIL
-    return replace(recipe, mirrored_until=mirrored_until, overlay=OVERLAY, shift=1 / 16, shrunk_until=0)
+    recipe = replace(recipe, overlay=OVERLAY, shift=1 / 16, shrunk_until=0)
+    if settings.flips is False:
+        return recipe
+    say("To find the rare classes, some training images are mirrored; --no-flips turns that off.")
+    return replace(recipe, mirrored_until=_MIRRORED_UNTIL)
 
 
-@torch.no_grad()
-def favour_rare_classes(model: nn.Module, train: Examples) -> None:
+def margins_for(train: Examples) -> tuple[float, ...]:
     """Balanced batches are not enough: a network learns a few images by heart, and then misses new ones of their class.
 
     So each class's logit rises by a margin that shrinks as the root of its size.
     """
-    sizes = torch.from_numpy(np.bincount(train.targets, minlength=len(train.classes)))
-    margins = (_MARGIN / sizes.sqrt()).clamp(max=_WIDEST_MARGIN) * (sizes > 0)
-    margins *= min(1, math.log(1 + 9 * len(sizes)) / 4)  # smoothed labels leave a narrower gap among few classes
+    sizes = np.bincount(train.targets, minlength=len(train.classes))
+    margins = np.minimum(_MARGIN / np.sqrt(sizes.clip(1)), _WIDEST_MARGIN) * (sizes > 0)
+    narrowing = min(1, math.log(1 + 9 * len(sizes)) / 4)  # smoothed labels leave a narrower gap among few classes
+    return tuple((margins * narrowing).tolist())
+
+
+@torch.no_grad()
+def raise_logits(model: nn.Module, margins: Sequence[float]) -> None:
     for layer in classifier_layers(model):
-        if isinstance(layer.bias, nn.Parameter):
-            layer.bias.add_(margins.to(layer.bias))
+        if margins and isinstance(layer.bias, nn.Parameter):
+            layer.bias.add_(torch.tensor(margins).to(layer.bias))

@@ -8,13 +8,14 @@ from torch import nn
 
 from ...data.augment import shrunk_size
 from ...data.splits import TrainingData
+from ...errors import InputError
 from ...models import MorphTransformer, classifier_layers
 from ...models.backbone import BackboneNetwork, FrozenNetwork
 from ...models.from_timm import transformer_weights_for
-from ...run.folder import Run
+from ...run.folder import METRICS, Run
 from ...run.recipe import Recipe
 from ...settings import Settings
-from .rare import OVERLAY, has_rare_classes, varied_for_rare_classes
+from .rare import OVERLAY, has_rare_classes, margins_for, raise_logits, varied_for_rare_classes
 
 _FEWEST_EPOCHS = 5
 _HEAD_STEPS, _HEAD_BATCH, _MOST_HEAD_EPOCHS = 800, 32, 30
@@ -23,15 +24,24 @@ _SHRUNK_UNTIL, _LEAST_SIDE_TO_SHRINK = 0.6, 32
 _LONG_RUN_EPOCHS, _LONG_RUN_SECONDS = 25, 900
 
 
+def _take_over_backbone(model: BackboneNetwork, source: FrozenNetwork, earlier: Run) -> None:
+    weights, own = source.backbone.state_dict(), model.backbone.state_dict()
+    if model.is_transformer:
+        weights = transformer_weights_for(model.backbone, weights)
+    if any(weights[name].shape != own[name].shape for name in own.keys() & weights.keys()):
+        raise InputError(f"the backbone of {earlier} takes only its own size of image; drop --image-size")
+    model.backbone.load_state_dict(weights, strict=False)
+
+
 def take_over(model: nn.Module, classes: tuple[str, ...], earlier: Run) -> None:
     """Copy another run's weights, all but those that belong to classes which it did not know."""
     source, known = earlier.model(), earlier.config.classes
-    if isinstance(model, FrozenNetwork) and isinstance(source, FrozenNetwork):  # a head is quickly learnt afresh
-        weights = source.backbone.state_dict()
-        if isinstance(model, BackboneNetwork) and model.is_transformer:
-            weights = transformer_weights_for(model.backbone, weights)
-        model.backbone.load_state_dict(weights, strict=False)
-        return
+    if isinstance(model, BackboneNetwork) and isinstance(source, FrozenNetwork):
+        _take_over_backbone(model, source, earlier)
+        if not isinstance(source, BackboneNetwork):  # format 1 had another head
+            return
+    if earlier.has(METRICS):
+        raise_logits(source, [-margin for margin in earlier.config.recipe.margins])
     pairs = [(new, known.index(name)) for new, name in enumerate(classes) if name in known]
     for layer, earlier_layer in zip(classifier_layers(model), classifier_layers(source), strict=True):
         for name, fresh in layer.named_parameters():
@@ -71,6 +81,7 @@ def tuned_for_start(recipe: Recipe, settings: Settings, data: TrainingData, mode
     recipe = replace(recipe, balance=float(has_rare_classes(data.train)))
     if isinstance(model, FrozenNetwork):
         return _for_a_head(recipe, data)
+    recipe = replace(recipe, margins=margins_for(data.train) if recipe.balance else ())
     if settings.pretrained:
         return replace(recipe, optimiser="adamw", lr=recipe.lr / 100, epochs=max(_FEWEST_EPOCHS, epochs // 4))
     if settings.init:

@@ -30,8 +30,8 @@ from ..task import Task
 from .choice import with_chosen_model
 from .frozen import SAVE_SECONDS, FeatureFeed, HeadTraining
 from .prepare import open_data, training_data
-from .rare import favour_rare_classes, has_rare_classes
-from .review import FAMILIAR_IMAGES, calibrate, evidence_of, familiarity_of, review_training, spread_over, suspects_in
+from .rare import has_rare_classes, raise_logits
+from .review import FAMILIAR_IMAGES, calibrate, evidence_of, review_training, suspects_in
 from .saved import resumed_data
 from .start import take_over, takes, tuned_for_start
 
@@ -99,8 +99,7 @@ class ImageTask(Task):
     def lesson(self, ranks: Ranks, is_new: bool) -> Lesson:
         if not isinstance(self.model, FrozenNetwork):
             lesson = super().lesson(ranks, is_new)
-            favour = functools.partial(favour_rare_classes, self.model, self.data.train)
-            return lesson._replace(finish=favour) if self.config.recipe.balance else lesson
+            return lesson._replace(finish=functools.partial(raise_logits, self.model, self.config.recipe.margins))
         watched = self.data.held_out.sample(_WATCHED_ON_A_BACKBONE)
         if not isinstance(self.model, BackboneNetwork):
             train, held_out = (FeatureFeed(self.model, each, ranks, exact=True) for each in (self.data.train, watched))
@@ -113,8 +112,9 @@ class ImageTask(Task):
     ) -> tuple[Familiarity, np.ndarray]:
         train, recipe = self.data.train, self.config.recipe
         if self._head:
-            some = spread_over(len(train), FAMILIAR_IMAGES)
-            familiarity = familiarity_of(self._head.feed.evidence(some), train.subset(some), pretrained=True)
+            some = train.from_every_class(FAMILIAR_IMAGES)
+            _, summary, look = self._head.feed.evidence(some)
+            familiarity = Familiarity.of(summary, look, train.subset(some), pretrained=True)
             return familiarity, suspects_in(train, np.arange(len(train)), self._head.unseen_logits())
         in_time = max(_LEAST_REVIEWED, int(REVIEWED_SHARE * position.step * recipe.batch_size))
         return review_training(predictor, train, in_time if recipe.seconds else len(train), ranks)
