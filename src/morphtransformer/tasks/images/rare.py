@@ -15,7 +15,7 @@ from ...progress import say
 from ...run.recipe import Recipe
 from ...settings import Settings
 
-_MARGIN, _WIDEST_MARGIN = 12.0, 2.5
+_MARGIN, _WIDEST_MARGIN = 7.0, 1.5
 _LEAST_STEPS, _LEAST_SECONDS = 300, 30  # a shorter run has no time to learn through the variety
 _LARGE_SIDE, _FEW_IMAGES = 56, 500
 _MIRRORED_UNTIL, OVERLAY = 0.85, 0.7
@@ -51,8 +51,7 @@ def margins_for(train: Examples) -> tuple[float, ...]:
     """
     sizes = np.bincount(train.targets, minlength=len(train.classes))
     margins = np.minimum(_MARGIN / np.sqrt(sizes.clip(1)), _WIDEST_MARGIN) * (sizes > 0)
-    narrowing = min(1, math.log(1 + 9 * len(sizes)) / 4)  # smoothed labels leave a narrower gap among few classes
-    return tuple((margins * narrowing).tolist())
+    return tuple(margins.tolist())
 
 
 @torch.no_grad()
