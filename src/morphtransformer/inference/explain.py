@@ -75,7 +75,7 @@ def _view(layer: Dilation2d | Erosion2d, before: Tensor, after: Tensor) -> View:
 
 
 def _stages(predictor: Predictor, stored: Tensor) -> dict[str, list[View]]:
-    """The last dilation and the last erosion of each stage."""
+    """The last dilation and the last erosion of each stage, or of a backbone's first spotter."""
     views: dict[tuple[int, str], View] = {}
 
     def watch(stage: int) -> Any:
@@ -88,7 +88,8 @@ def _stages(predictor: Predictor, stored: Tensor) -> dict[str, list[View]]:
     hooks = [
         layer.register_forward_hook(watch(int(found[1]) + 1))
         for name, layer in predictor.model.named_modules()
-        if isinstance(layer, (Dilation2d, Erosion2d)) and (found := re.search(r"stages\.(\d+)", name))
+        if isinstance(layer, (Dilation2d, Erosion2d))
+        and (found := re.search(r"(?:stages\.|spotters\.(?=0))(\d+)", name))
     ]
     try:
         predictor.probabilities(stored)

@@ -1,4 +1,4 @@
-"""Training on a frozen backbone's features, which are computed once."""
+"""Training the head on a frozen backbone."""
 
 import functools
 
@@ -7,89 +7,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...data.cache import scratch_array
-from ...data.examples import Batch, Examples
+from ...data.examples import Examples
 from ...data.folds import dealt_groups
-from ...data.preprocessing import Normalise
 from ...inference.calibration import minimise
-from ...inference.look import look_of
-from ...inference.predictor import Evidence, inference_batch_size
 from ...inference.ridge import Probe, class_weights, solve_probe
-from ...models.backbone import BackboneNetwork, FrozenNetwork
+from ...models.backbone import BackboneNetwork
 from ...models.head import SPOTTERS, EachSpotter
-from ...models.reading import read_features
-from ...progress import progress_bar
 from ...run.recipe import Recipe
-from ...training.feeds import Feed
 from ...training.loop import Judge, Lesson
 from ...training.ranks import Ranks
+from .features import FeatureFeed, fit_projection
 
 SAVE_SECONDS = 60.0  # saving a backbone takes longer than an epoch of its head
-_PROBE_IMAGES, _PROJECTION_IMAGES = 20_000, 96
+_PROBE_IMAGES = 20_000
 _EARLY_EMPHASES = (1.0, 0.3)  # textures need the early stages, and objects the last
-_ROWS = 64
 _RARE_FAVOUR = 0.6  # 1 would serve balanced accuracy alone, and 0 plain accuracy
-
-
-class FeatureFeed(Feed):
-    """Unless they must be `exact`, features are kept in float16.
-
-    They are computed in float32: bfloat16 shifts them enough to make new images of the same kind look unfamiliar.
-    """
-
-    @torch.no_grad()
-    def __init__(self, model: FrozenNetwork, images: Examples, ranks: Ranks, exact: bool, overlay: float = 0.0) -> None:
-        super().__init__(images, ranks.device)
-        self.model, self._overlay, looks = model, overlay, [look_of(_normalised(images, slice(0), ranks.device)).cpu()]
-        self.features = scratch_array((len(images), model.head.row_width), np.float32 if exact else np.float16)
-        with progress_bar() as bar:
-            for chosen in bar.track(_batches(images, ranks.device), description="Computing features"):
-                batch = _normalised(images, chosen, ranks.device)
-                self.features[chosen] = model.features(batch).numpy(force=True)
-                looks.append(look_of(batch).cpu())
-        self.looks = torch.cat(looks)
-
-    def inputs(self, chosen: np.ndarray) -> Tensor:
-        return self.on_device(self.features[chosen]).float()
-
-    def augmented(self, chosen: np.ndarray, epoch: int, done: float) -> Batch:
-        inputs, targets = self.plain(chosen)
-        if self._overlay:
-            others = self.inputs(torch.randint(len(self), (len(chosen),)).numpy())
-            inputs.addcmul_(others, torch.rand(len(chosen), 1, device=self.device), value=self._overlay)
-        return Batch(inputs, targets)
-
-    def rows(self) -> list[np.ndarray]:
-        return np.array_split(np.arange(len(self)), 1 + len(self) // _ROWS)
-
-    @torch.no_grad()
-    def evidence(self, chosen: np.ndarray) -> Evidence:
-        self.model.eval()
-        parts = np.array_split(chosen, 1 + len(chosen) // _ROWS)
-        readings = (read_features(self.model, self.inputs(part)) for part in parts)
-        logits, summaries = zip(*((each.logits.cpu(), each.summary.cpu().clone()) for each in readings), strict=True)
-        return Evidence(torch.cat(logits), torch.cat(summaries), self.looks[chosen])
-
-
-def _batches(images: Examples, device: torch.device) -> list[slice]:
-    step = inference_batch_size(images.preprocessing.shape, device)
-    return [slice(start, start + step) for start in range(0, len(images), step)]
-
-
-def _normalised(images: Examples, chosen: slice, device: torch.device) -> Tensor:
-    return Normalise(images.preprocessing).to(device)(images.take(chosen).to(device))
-
-
-@torch.no_grad()
-def _fit_projection(model: BackboneNetwork, train: Examples, ranks: Ranks) -> None:
-    sample = train.subset(train.from_every_class(min(_PROJECTION_IMAGES, max(16, len(train) // 12))))
-
-    def fitted() -> tuple[Tensor, Tensor]:
-        batches = (_normalised(sample, chosen, ranks.device) for chosen in _batches(sample, ranks.device))
-        return model.projection_of(torch.cat([model.local_features(batch).cpu() for batch in batches]))
-
-    for buffer, values in zip((model.local_mean, model.local_axes), ranks.on_first(fitted), strict=True):
-        buffer.copy_(values)
 
 
 def _judge(outputs: Tensor, targets: Tensor, smoothing: float) -> tuple[Tensor, Tensor]:
@@ -108,7 +40,7 @@ class HeadTraining:
         self, model: BackboneNetwork, train: Examples, watched: Examples, recipe: Recipe, ranks: Ranks, is_new: bool
     ) -> None:
         if not model.local_axes.any():  # spotters from a checkpoint or another run come with theirs
-            _fit_projection(model, train, ranks)
+            fit_projection(model, train, ranks)
         self.model, self.train, self.ranks = model, train, ranks
         self.watched = FeatureFeed(model, watched, ranks, exact=True)
         self.feed = FeatureFeed(model, train, ranks, exact=False, overlay=recipe.overlay)

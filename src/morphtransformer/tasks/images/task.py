@@ -28,7 +28,8 @@ from ...training.schedule import REVIEWED_SHARE, Position
 from ..classifier import Classifier
 from ..task import Task
 from .choice import with_chosen_model
-from .frozen import SAVE_SECONDS, FeatureFeed, HeadTraining
+from .features import FeatureFeed
+from .frozen import SAVE_SECONDS, HeadTraining
 from .prepare import open_data, training_data
 from .rare import has_rare_classes, raise_logits
 from .review import FAMILIAR_IMAGES, calibrate, evidence_of, review_training, suspects_in
