@@ -17,6 +17,7 @@ from .predictor import Predictor
 
 _POSITIONS = 13  # of the hiding patch, along each side
 _PATCH_SHARE = 0.25
+_STAGE = re.compile(r"(?:stages\.|spotters\.(?=0))(\d+)")
 
 
 class View(NamedTuple):
@@ -89,7 +90,7 @@ def _stages(predictor: Predictor, stored: Tensor) -> dict[str, list[View]]:
         layer.register_forward_hook(watch(int(found[1]) + 1))
         for name, layer in predictor.model.named_modules()
         if isinstance(layer, (Dilation2d, Erosion2d))
-        and (found := re.search(r"(?:stages\.|spotters\.(?=0))(\d+)", name))
+        and (found := _STAGE.search(name))
     ]
     try:
         predictor.probabilities(stored)
