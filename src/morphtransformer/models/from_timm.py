@@ -8,6 +8,7 @@ from typing import Any
 from torch import nn
 
 from ..errors import InputError, one_line
+from ..progress import say
 from .architecture import PRESETS
 
 DINO_SMALL, DINO_BASE = "vit_small_patch14_reg4_dinov2.lvd142m", "vit_base_patch14_reg4_dinov2.lvd142m"
@@ -42,10 +43,15 @@ def pretraining(name: str) -> dict[str, Any]:
 def has_weights(name: str) -> bool:
     """Whether they are cached, or can be downloaded, which it then does."""
     import timm
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 
+    file = timm.models.get_pretrained_cfg_value(name, "hf_hub_id") or name, "model.safetensors"
+    if isinstance(try_to_load_from_cache(*file), str):
+        return True
     try:
-        hf_hub_download(timm.models.get_pretrained_cfg_value(name, "hf_hub_id") or name, "model.safetensors")
+        get_hf_file_metadata(hf_hub_url(*file), timeout=10)  # with no network, a download would retry for 20 seconds
+        say(f"Downloading the weights of {name}, once.")
+        hf_hub_download(*file)
     except Exception:  # the hub's client raises all kinds
         return False
     return True
