@@ -1,6 +1,7 @@
 """Choosing a pretrained backbone, and the head on it. Random weights stand in for the published ones."""
 
 import csv
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -15,7 +16,9 @@ from morphtransformer.models.from_timm import DINO_BASE, DINO_SMALL
 from morphtransformer.models.head import SPOTTERS
 from morphtransformer.settings import Settings
 from morphtransformer.tasks.images import choice, frozen
-from morphtransformer.tasks.images.prepare import open_data
+from morphtransformer.tasks.images.features import FeatureFeed
+from morphtransformer.tasks.images.prepare import open_data, training_data
+from morphtransformer.training.ranks import Ranks
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -95,6 +98,24 @@ def test_a_head_resumes_to_the_same_files(tmp_path, monkeypatch):
         train(arrays(), tmp_path / "cut", resume=True)
         for name in ("model.safetensors", "confidence.safetensors", "suspects.csv"):
             assert (tmp_path / "cut" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes(), name
+
+
+def test_uneven_classes_give_the_spotters_mirror_images(tmp_path):
+    images, labels = arrays(10, size=(32, 32))
+    classifier = train((images, np.arange(20) % 4 == 1), tmp_path)
+    settings = Settings(holdout=0)
+    stored = replace(
+        training_data(open_data((images, labels), settings), settings, {})[0].train,
+        preprocessing=classifier.config.preprocessing,
+    )
+    feed = FeatureFeed(
+        classifier.model, stored, Ranks(torch.device("cpu")), replace(classifier.config.recipe, overlay=0)
+    )
+    views = torch.from_numpy(np.stack([images[3], images[3, :, ::-1], images[3, ::-1]]))
+    expected = classifier.model.features(classifier.normalise(views))
+    for done, seen in (0.0, {0, 1, 2}), (0.9, {0}):
+        distances = torch.cdist(feed.augmented(np.full(40, 3), 0, done).inputs, expected).min(1)
+        assert set(distances.indices.tolist()) == seen and distances.values.max() < 0.01 * expected[0].norm()
 
 
 def test_a_spotter_learns_nothing_from_its_own_fold():

@@ -89,8 +89,7 @@ def _stages(predictor: Predictor, stored: Tensor) -> dict[str, list[View]]:
     hooks = [
         layer.register_forward_hook(watch(int(found[1]) + 1))
         for name, layer in predictor.model.named_modules()
-        if isinstance(layer, (Dilation2d, Erosion2d))
-        and (found := _STAGE.search(name))
+        if isinstance(layer, (Dilation2d, Erosion2d)) and (found := _STAGE.search(name))
     ]
     try:
         predictor.probabilities(stored)

@@ -12,6 +12,7 @@ from ...inference.predictor import Evidence, inference_batch_size
 from ...models.backbone import BackboneNetwork, FrozenNetwork
 from ...models.reading import read_features
 from ...progress import progress_bar
+from ...run.recipe import Recipe
 from ...training.feeds import Feed
 from ...training.ranks import Ranks
 
@@ -19,20 +20,24 @@ _PROJECTION_IMAGES, _ROWS = 96, 64
 
 
 class FeatureFeed(Feed):
-    """Unless they must be `exact`, features are kept in float16.
+    """With a `recipe` the features are for training: in float16, and augmented. Otherwise they are exact.
 
     They are computed in float32: bfloat16 shifts them enough to make new images of the same kind look unfamiliar.
     """
 
     @torch.no_grad()
-    def __init__(self, model: FrozenNetwork, images: Examples, ranks: Ranks, exact: bool, overlay: float = 0.0) -> None:
+    def __init__(self, model: FrozenNetwork, images: Examples, ranks: Ranks, recipe: Recipe | None = None) -> None:
         super().__init__(images, ranks.device)
-        self.model, self._overlay, looks = model, overlay, [look_of(_normalised(images, slice(0), ranks.device)).cpu()]
-        self.features = scratch_array((len(images), model.head.row_width), np.float32 if exact else np.float16)
+        self.model, self._recipe = model, recipe
+        mirrors = _mirrors(recipe)
+        shape, dtype = (len(mirrors), len(images), model.head.row_width), np.float16 if recipe else np.float32
+        self._views = scratch_array(shape, dtype)
+        self.features, looks = self._views[0], [look_of(_normalised(images, slice(0), ranks.device)).cpu()]
         with progress_bar() as bar:
             for chosen in bar.track(_batches(images, ranks.device), description="Computing features"):
                 batch = _normalised(images, chosen, ranks.device)
-                self.features[chosen] = model.features(batch).numpy(force=True)
+                for view, axes in zip(self._views, mirrors, strict=True):
+                    view[chosen] = model.features(batch.flip(axes) if axes else batch).numpy(force=True)
                 looks.append(look_of(batch).cpu())
         self.looks = torch.cat(looks)
 
@@ -40,11 +45,15 @@ class FeatureFeed(Feed):
         return self.on_device(self.features[chosen]).float()
 
     def augmented(self, chosen: np.ndarray, epoch: int, done: float) -> Batch:
-        inputs, targets = self.plain(chosen)
-        if self._overlay:
-            others = self.inputs(torch.randint(len(self), (len(chosen),)).numpy())
-            inputs.addcmul_(others, torch.rand(len(chosen), 1, device=self.device), value=self._overlay)
-        return Batch(inputs, targets)
+        if not (recipe := self._recipe):
+            return self.plain(chosen)
+        views = np.zeros(len(chosen), int)
+        if len(self._views) > 1 and (recipe.flips or done < recipe.mirrored_until):
+            views = torch.randint(len(self._views), (len(chosen),)).numpy()
+        inputs = self.on_device(self._views[views, chosen]).float()
+        others = self.inputs(torch.randint(len(self), (len(chosen),)).numpy())
+        inputs.addcmul_(others, torch.rand(len(chosen), 1, device=self.device), value=recipe.overlay)
+        return Batch(inputs, self.on_device(self.targets[chosen]))
 
     def rows(self) -> list[np.ndarray]:
         return np.array_split(np.arange(len(self)), 1 + len(self) // _ROWS)
@@ -56,6 +65,13 @@ class FeatureFeed(Feed):
         readings = (read_features(self.model, self.inputs(part)) for part in parts)
         logits, summaries = zip(*((each.logits.cpu(), each.summary.cpu().clone()) for each in readings), strict=True)
         return Evidence(torch.cat(logits), torch.cat(summaries), self.looks[chosen])
+
+
+def _mirrors(recipe: Recipe | None) -> list[tuple[int, ...]]:
+    """The axes that each view of an image is flipped along."""
+    if recipe and recipe.mirrored_until:
+        return [(), (3,), (2,)]
+    return [(), (3,)] if recipe and recipe.flips else [()]
 
 
 def _batches(images: Examples, device: torch.device) -> list[slice]:

@@ -42,8 +42,8 @@ class HeadTraining:
         if not model.local_axes.any():  # spotters from a checkpoint or another run come with theirs
             fit_projection(model, train, ranks)
         self.model, self.train, self.ranks = model, train, ranks
-        self.watched = FeatureFeed(model, watched, ranks, exact=True)
-        self.feed = FeatureFeed(model, train, ranks, exact=False, overlay=recipe.overlay)
+        self.watched = FeatureFeed(model, watched, ranks)
+        self.feed = FeatureFeed(model, train, ranks, recipe)
         self.folds = dealt_groups(train.targets, train.groups, SPOTTERS)
         self.feed.targets = np.column_stack([train.targets, self.folds])
         weight, bias, self._probed = ranks.on_first(self._solved_probe)

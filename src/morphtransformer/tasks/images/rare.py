@@ -17,7 +17,7 @@ from ...settings import Settings
 
 _MARGIN, _WIDEST_MARGIN = 7.0, 1.5
 _LEAST_STEPS, _LEAST_SECONDS = 300, 30  # a shorter run has no time to learn through the variety
-_LARGE_SIDE, _FEW_IMAGES = 56, 500
+_LARGE_SIDE, _FEW_IMAGES, _MOST_MIRRORED = 56, 500, 2000
 _MIRRORED_UNTIL, OVERLAY = 0.85, 0.7
 
 
@@ -37,7 +37,16 @@ def varied_for_rare_classes(recipe: Recipe, settings: Settings, train: Examples)
     is_long = settings.time >= _LEAST_SECONDS if settings.time else steps >= _LEAST_STEPS
     if not (recipe.balance and is_large and is_long and _sizes(train).min() < _FEW_IMAGES):
         return recipe
-    recipe = replace(recipe, overlay=OVERLAY, shift=1 / 16, shrunk_until=0)
+    return _mirrored(replace(recipe, overlay=OVERLAY, shift=1 / 16, shrunk_until=0), settings)
+
+
+def mirrored_for_a_head(recipe: Recipe, settings: Settings, train: Examples) -> Recipe:
+    """Mirror images take the backbone three times as long, so only small sets with no deadline get them."""
+    is_worth_it = recipe.balance and len(train) <= _MOST_MIRRORED and not settings.time
+    return _mirrored(recipe, settings) if is_worth_it else recipe
+
+
+def _mirrored(recipe: Recipe, settings: Settings) -> Recipe:
     if settings.flips is False:
         return recipe
     say("To find the rare classes, some training images are mirrored; --no-flips turns that off.")

@@ -15,7 +15,7 @@ from ...models.from_timm import transformer_weights_for
 from ...run.folder import METRICS, Run
 from ...run.recipe import Recipe
 from ...settings import Settings
-from .rare import OVERLAY, has_rare_classes, margins_for, raise_logits, varied_for_rare_classes
+from .rare import OVERLAY, has_rare_classes, margins_for, mirrored_for_a_head, raise_logits, varied_for_rare_classes
 
 _FEWEST_EPOCHS = 5
 _HEAD_STEPS, _HEAD_BATCH, _MOST_HEAD_EPOCHS = 800, 32, 30
@@ -80,7 +80,7 @@ def tuned_for_start(recipe: Recipe, settings: Settings, data: TrainingData, mode
     (height, width, channels), epochs = data.train.preprocessing.shape, recipe.epochs or 0
     recipe = replace(recipe, balance=float(has_rare_classes(data.train)))
     if isinstance(model, FrozenNetwork):
-        return _for_a_head(recipe, data)
+        return mirrored_for_a_head(_for_a_head(recipe, data), settings, data.train)
     recipe = replace(recipe, margins=margins_for(data.train) if recipe.balance else ())
     if settings.pretrained:
         return replace(recipe, optimiser="adamw", lr=recipe.lr / 100, epochs=max(_FEWEST_EPOCHS, epochs // 4))

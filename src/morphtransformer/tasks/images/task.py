@@ -103,7 +103,7 @@ class ImageTask(Task):
             return lesson._replace(finish=functools.partial(raise_logits, self.model, self.config.recipe.margins))
         watched = self.data.held_out.sample(_WATCHED_ON_A_BACKBONE)
         if not isinstance(self.model, BackboneNetwork):
-            train, held_out = (FeatureFeed(self.model, each, ranks, exact=True) for each in (self.data.train, watched))
+            train, held_out = (FeatureFeed(self.model, each, ranks) for each in (self.data.train, watched))
             return Lesson(self.model, self.model.head, train, held_out, self.judge, save_seconds=SAVE_SECONDS)
         self._head = HeadTraining(self.model, self.data.train, watched, self.config.recipe, ranks, is_new)
         return self._head.lesson(self.judge)
