@@ -21,11 +21,12 @@ from morphtransformer import InputError
 from morphtransformer.data import reading, store
 from morphtransformer.data.sources import arrays as array_sources
 from morphtransformer.settings import Settings
-from morphtransformer.tasks.images.prepare import training_data
+from morphtransformer.tasks.images.prepare import open_data, training_data
 
 
 def prepare(source, holdout=None, **settings):
-    return training_data(source, Settings(holdout=holdout, **settings), {})[0]
+    chosen = Settings(holdout=holdout, **settings)
+    return training_data(open_data(source, chosen), chosen, {})[0]
 
 
 def contents(images, classes):

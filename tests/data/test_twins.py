@@ -9,12 +9,13 @@ from scipy.spatial.distance import cdist
 
 from morphtransformer.data.twins import neighbours
 from morphtransformer.settings import Settings
-from morphtransformer.tasks.images.prepare import training_data
+from morphtransformer.tasks.images.prepare import open_data, training_data
 
 
 def groups_of(images, labels=None, **settings):
     labels = np.arange(len(images)) % 2 if labels is None else labels
-    return training_data((images, labels), Settings(holdout=0, **settings), {})[0].train.groups
+    chosen = Settings(holdout=0, **settings)
+    return training_data(open_data((images, labels), chosen), chosen, {})[0].train.groups
 
 
 def assert_same_groups(found, expected):
@@ -56,7 +57,7 @@ def test_a_fixed_camera_does_not_make_every_image_a_twin():
 
 
 def test_look_alikes_and_blanks_of_other_shades_are_not_twins():
-    digits = training_data("digits", Settings(), {})[0]
+    digits = training_data(open_data("digits", Settings()), Settings(), {})[0]
     assert len({*digits.train.groups, *digits.held_out.groups}) > 0.99 * 1797
     assert_same_groups(groups_of([Image.new("L", (40, 40), i // 2) for i in range(40)]), np.arange(40) // 2)
 
