@@ -130,10 +130,19 @@ class _Chunks(Dataset[Chunk]):
         digest = picture.digest if self.with_digests else None
         return _Read(pixels, picture.pixels.shape[2] - picture.alpha, dtype, label, digest)
 
+    def _is_as_stored(self) -> bool:
+        """An 8-bit array of the model's own shape needs no look at each image."""
+        images, wanted = self.collection.images, self.preprocessing
+        is_plain = type(images) is np.ndarray and wanted.nodata is None and not self.with_digests
+        return is_plain and images.dtype == wanted.dtype == "uint8" and images.shape[1:] == wanted.shape
+
     def __getitem__(self, number: int) -> Chunk:
         wanted = range(number * self.size, min((number + 1) * self.size, len(self.collection)))
-        pixels = np.empty((len(wanted), *self.preprocessing.shape), self.preprocessing.dtype)
         levels = np.zeros(len(wanted), LEVELS)
+        if self._is_as_stored():
+            pixels = np.array(self.collection.images[wanted.start : wanted.stop], order="C")
+            return Chunk(list(wanted), pixels, [], [], levels, [], self.preprocessing)
+        pixels = np.empty((len(wanted), *self.preprocessing.shape), self.preprocessing.dtype)
         indices: list[int] = []
         labels, digests, failures, kinds = [], [], [], []
         for index in wanted:

@@ -13,15 +13,20 @@ def _deviation(x: Tensor) -> Tensor:
     return (x - x.mean((2, 3), keepdim=True)).square().mean((1, 2, 3)).sqrt()
 
 
+def _cell_means(images: Tensor, height: int, width: int) -> Tensor:
+    """Whole rows are added up first, since torch pools a few channels several times more slowly."""
+    rows = images.permute(0, 2, 3, 1)[:, : images.shape[2] // height * height].flatten(2)
+    bands = rows.unflatten(1, (-1, height)).sum(2).unflatten(2, (images.shape[3], images.shape[1]))
+    planes = bands.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
+    return functional.avg_pool2d(planes, (1, width)) / height
+
+
 def look_of(images: Tensor) -> Tensor:
     """`[N, D]`, for normalised `[N, C, H, W]` images. The first column is the logarithm of the contrast.
 
     They are of the means of small cells, which leaves out most of a dead sensor's noise.
     """
-    cells = functional.avg_pool2d(
-        images, [min(_WIDEST_CELL, max(1, side // _FEWEST_CELLS)) for side in images.shape[2:]]
-    )
-    cells = cells.contiguous()
+    cells = _cell_means(images, *(min(_WIDEST_CELL, max(1, side // _FEWEST_CELLS)) for side in images.shape[2:]))
     grey = cells.mean(1, keepdim=True)
     columns = [(_deviation(each) + _FAINT).log() for each in (cells, cells - grey)]
     for scale in range(_SCALES):

@@ -51,10 +51,15 @@ class Whitening(Stem):
         return functional.silu(self.norm(functional.conv2d(x, self.filters)), inplace=True)
 
 
-def _residue(x: Tensor, side: int) -> Tensor:
+def _grey(images: Tensor) -> Tensor:
+    """`[N, 1, H, W]`, with strides that torch cannot take for channels-last: it pools those several times slower."""
+    return (images[:, 0] if images.shape[1] == 1 else images.mean(1)).unsqueeze(1)
+
+
+def _residue(grey: Tensor, side: int) -> Tensor:
     """The image less its local mean. A faint scratch is all but lost beside the shading, and stands out here."""
-    means = functional.avg_pool2d(x, side, ceil_mode=True)
-    return x - functional.interpolate(means, x.shape[2:], mode="bilinear")
+    means = functional.avg_pool2d(grey, side, ceil_mode=True)
+    return grey - functional.interpolate(means, grey.shape[2:], mode="bilinear")
 
 
 class Strided(Stem):
@@ -63,7 +68,7 @@ class Strided(Stem):
     def __init__(self, channels: int, stride: int, residues: bool) -> None:
         super().__init__(_STRIDED_WIDTH, stride)
         self.residues = residues
-        channels *= 1 + len(_RESIDUE_GAINS) * residues
+        channels += len(_RESIDUE_GAINS) * residues
         width, pools = self.width, stride > 2 and stride % 2 == 0
         step = stride // 2 if pools else stride
         self.conv = convolution(channels, width, 2 * step + 1, step)
@@ -72,7 +77,9 @@ class Strided(Stem):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.residues:
-            x = torch.cat([x, *(gain * _residue(x, side) for side, gain in _RESIDUE_GAINS.items())], 1)
+            grey = _grey(x)
+            x = torch.cat([x, *(gain * _residue(grey, side) for side, gain in _RESIDUE_GAINS.items())], 1)
+            x = x.contiguous(memory_format=torch.channels_last)
         return self.act(self.norm(self.pool(self.conv(x))))
 
 

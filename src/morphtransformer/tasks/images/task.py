@@ -41,12 +41,15 @@ _LEAST_REVIEWED = 64
 
 
 def _model_for(settings: Settings, train: Examples) -> ModelSpec:
-    """Large images may hold faint, small defects. A rare class is likely to be one, and a maximum keeps it."""
+    """Large images may hold faint, small defects. A rare class is likely to be one, and a maximum keeps it.
+
+    Ordinary colour photos gain nothing from residues, which take time.
+    """
     shape = train.preprocessing.shape
     spec = model_for(settings, shape)
     is_large = spec.model in PRESETS and spec.architecture and spec.architecture.stem == "strided"
     if is_large and shape[2] in (1, 3):
-        changes = {"residues": True} | ({"pool": "max"} if has_rare_classes(train) else {})
+        changes = {"residues": True, "pool": "max"} if has_rare_classes(train) else {"residues": shape[2] == 1}
         return model_for(replace(settings, architecture=changes | (settings.architecture or {})), shape)
     return spec
 
