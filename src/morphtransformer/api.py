@@ -15,14 +15,15 @@ from .progress import say
 from .run.folder import METRICS, Run
 from .settings import Settings, spell_out_options
 from .tasks.classifier import Classifier
+from .training.ranks import OTHER_DATA, Ranks, joined_ranks
 
 if TYPE_CHECKING:
     from .tasks.task import Task
     from .training.checkpoint import Checkpoint
-    from .training.ranks import Ranks
 
 # Each task's package and the start of its classes' names. Importing on use keeps training out of `predict`'s start.
 _TASKS = {"images": ("images", "Image"), "scene": ("scenes", "Scene")}
+_SOME_WEIGHTS = "only some of the machines could get pretrained weights; name --backbone or --model"
 
 
 def _of_task(task: str, role: str) -> Any:
@@ -33,7 +34,7 @@ def _of_task(task: str, role: str) -> Any:
 def load(
     run: str | os.PathLike[str], device: str | torch.device | None = "cpu", nodata: float | None = None
 ) -> Classifier:
-    """Open a run folder. `device="auto"` takes a GPU if there is one. `nodata` takes the place of the run's own."""
+    """Open a run folder. `device="auto"` chooses as the commands do. `nodata` takes the place of the run's own."""
     folder, chosen = Run(run), devices.choose_device(device)
     if (nodata := Settings.of({"nodata": nodata}).nodata) is not None:
         folder.config = folder.config.with_nodata(nodata)
@@ -55,7 +56,7 @@ def _planned(data: Any, run: Run, settings: Settings) -> "Task":
     return _of_task("images" if settings.labels is None else "scene", "Task").plan(data, settings)
 
 
-def _resumed(data: Any, run: Run, settings: Settings, ranks: "Ranks") -> tuple["Task", "Checkpoint"]:
+def _resumed(data: Any, run: Run, settings: Settings, ranks: Ranks) -> tuple["Task", "Checkpoint"]:
     from .training.checkpoint import Checkpoint
 
     # Only the first rank need see the folder.
@@ -72,26 +73,26 @@ def train(data: Any, out: str | os.PathLike[str], **options: Any) -> Classifier:
     `data` is the name of a data set, a path, `(X, y)` or a torch Dataset; with `labels` it is a hyperspectral
     cube. The options are the fields of `Settings`: the command line's flags, with `architecture` for `--set`.
     """
-    began, run, settings = monotonic(), Run(out), Settings.of(options)
+    began, run = monotonic(), Run(out)
     from .training.fit import announce, fit
-    from .training.ranks import joined_ranks
 
     devices.keep_freed_memory()
-    with devices.threads(settings.threads), joined_ranks(settings.device) as ranks, ExitStack() as stack:
+    with joined_ranks(options.get("device")) as ranks, ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([ranks.device.index] if ranks.device.type == "cuda" else []))
         stack.enter_context(torch.enable_grad())
-        is_new = not ranks.on_first(lambda: run.check_free(bool(settings.resume)))
-        start: Any
-        if is_new:
-            task = _planned(data, run, settings)
-            start = functools.partial(run.begin, task.config, task.data, task.arrays)
-            if len(set(ranks.gathered(task.config.split))) > 1:
-                raise InputError("the machines see different data; give each the same files")
-            if len(set(ranks.gathered(task.config.backbone))) > 1:
-                raise InputError("only some of the machines could get pretrained weights; name --backbone or --model")
-        ranks.on_first(lambda: stack.enter_context(run.claimed(is_new)))
-        if not is_new:
-            task, start = _resumed(data, run, settings, ranks)
+        with ranks.together():
+            settings = Settings.of(options)
+            stack.enter_context(devices.threads(settings.threads))
+            is_new = not ranks.on_first(lambda: run.check_free(bool(settings.resume)))
+            start: Any
+            if is_new:
+                task = _planned(data, run, settings)
+                start = functools.partial(run.begin, task.config, task.data, task.arrays)
+                ranks.check_same(task.config.split, OTHER_DATA)
+                ranks.check_same(task.config.backbone, _SOME_WEIGHTS)
+            ranks.on_first(lambda: stack.enter_context(run.claimed(is_new)))
+            if not is_new:
+                task, start = _resumed(data, run, settings, ranks)
         config, classifier = task.config, _of_task(task.name, "Classifier")
         try:
             announce(config, task.data, task.model, ranks)

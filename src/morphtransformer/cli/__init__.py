@@ -8,6 +8,7 @@ import warnings
 import typer
 
 from ..errors import InputError, is_out_of_memory, printable
+from ..launch import is_first_rank
 from . import commands
 from .shell import safe_output
 
@@ -29,8 +30,12 @@ for command in (
     app.command()(command)
 
 
-def _fail(message: str, status: int = 1) -> None:
-    print(f"Error: {printable(message)}", file=sys.stderr)
+def _fail(error: Exception, message: str, status: int = 1) -> None:
+    ranks = getattr(error, "ranks", None)  # if all of them have this error
+    if not ranks or ranks.is_first:
+        print(f"Error: {printable(message)}", file=sys.stderr, flush=True)
+    if ranks:
+        ranks.gathered(None)  # torchrun would stop rank 0 as soon as another had failed
     sys.exit(status)
 
 
@@ -40,17 +45,19 @@ def main() -> None:
         with safe_output():
             status = app(sys.argv[1:] or ["--help"], prog_name="morphtransformer", standalone_mode=False)
     except InputError as error:
-        _fail(str(error))
+        _fail(error, str(error))
     except BrokenPipeError:  # as in `predict ... | head`
         os._exit(1)
     except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        _fail(error, f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except Exception as error:
         if is_out_of_memory(error):
-            _fail("out of memory; close other programs, or try --device cpu or a smaller --image-size")
+            _fail(error, "out of memory; close other programs, or try --device cpu or a smaller --image-size")
         if not hasattr(error, "format_message"):  # Typer does not export the class of its usage errors
             raise
-        _fail(f"{error.format_message()} See --help.", 2)
+        if not is_first_rank():  # which has the same arguments, and fails for all
+            return
+        _fail(error, f"{error.format_message()} See --help.", 2)
     finally:
         gc.freeze()  # spares the interpreter a last, slow sweep of torch's objects
     sys.exit(status)

@@ -1,19 +1,26 @@
 """The commands and their options."""
 
+import functools
 import json
-import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import Field, fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from ..errors import InputError, printable
+from ..errors import printable
+from ..launch import is_first_rank
 from ..outputs import result_file
 from ..settings import Settings, flag, spell_out_options
 from .shell import expanded
+
+if TYPE_CHECKING:
+    from ..tasks.classifier import Classifier
+    from ..training.ranks import Ranks
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that train made.")]
 Data = Annotated[
@@ -51,10 +58,32 @@ def _changes(assignments: list[str]) -> dict[str, Any]:
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals:
-            raise InputError(f"--set takes NAME=VALUE, such as operations=dilation, not {assignment!r}")
+            raise typer.BadParameter(f"--set takes NAME=VALUE, such as operations=dilation, not {assignment!r}.")
         values = [parsed(part) for part in text.strip("[]()").split(",")]
         changes[name.replace("-", "_")] = values if len(values) > 1 else values[0]
     return changes
+
+
+def _once(command: Callable[..., None]) -> Callable[..., None]:
+    """Under torchrun, rank 0 does all of it."""
+
+    @functools.wraps(command)
+    def on_first_rank(**arguments: Any) -> None:
+        if is_first_rank():
+            command(**arguments)
+
+    return on_first_rank
+
+
+@contextmanager
+def _on_all_ranks(
+    run: Path, nodata: float | None, device: str | None, threads: int | None
+) -> Iterator[tuple["Classifier", "Ranks"]]:
+    from .. import api, devices
+    from ..training.ranks import joined_ranks
+
+    with joined_ranks(device) as ranks, ranks.together(), devices.threads(threads):
+        yield api.load(run, ranks.device, nodata), ranks
 
 
 def train(
@@ -69,7 +98,7 @@ def train(
     except KeyboardInterrupt:
         print(printable(f"Stopped. To go on from the last checkpoint in {out}, add --resume."), file=sys.stderr)
         raise typer.Exit(130) from None
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_rank():
         print(classifier.summary(classifier.metrics))
         print(f"Saved in {out}; open {out / 'report.html'} to see what it learnt.")
 
@@ -87,12 +116,10 @@ def evaluate(
     threads: Threads = None,
 ) -> None:
     """Score a run: on its own data the held-out part; on other data the test split, or else everything."""
-    from .. import api, devices
-
-    with devices.threads(threads):
-        classifier = api.load(run, device, nodata)
-        metrics = classifier.evaluate(data, labels)
-    print(json.dumps(metrics) if as_json else classifier.summary(metrics))
+    with _on_all_ranks(run, nodata, device, threads) as (classifier, ranks):
+        metrics = classifier.evaluate(data, labels, ranks)
+    if ranks.is_first:
+        print(json.dumps(metrics) if as_json else classifier.summary(metrics))
 
 
 def predict(
@@ -107,12 +134,11 @@ def predict(
     threads: Threads = None,
 ) -> None:
     """Write each image's path, label, confidence and whether it is unfamiliar as CSV, or a scene's class map."""
-    from .. import api, devices
-
-    with devices.threads(threads):
-        api.load(run, device, nodata).write_predictions(expanded(paths), out, probabilities)
+    with _on_all_ranks(run, nodata, device, threads) as (classifier, ranks):
+        classifier.write_predictions(expanded(paths), out, probabilities, ranks)
 
 
+@_once
 def explain(
     run: Run, image: Annotated[Path, Argument(metavar="IMAGE")], out: Annotated[Path, Option(help="The .png to write.")]
 ) -> None:
@@ -126,6 +152,7 @@ def explain(
     print(f"{explanation.label} ({explanation.confidence:.1%}); wrote {out}")
 
 
+@_once
 def export(
     run: Run,
     out: Annotated[Path, Option(help="The .onnx file to write.")],
@@ -141,6 +168,7 @@ def export(
     print(f"Wrote {out}; ONNX Runtime agrees to within {difference:.1e}.")
 
 
+@_once
 def compare(
     runs: Annotated[list[Path], Argument(metavar="RUN...")],
     out: Annotated[Path | None, Option(help="Also write an .html page with curves.")] = None,
@@ -156,6 +184,7 @@ def compare(
     print(compare.table(groups))
 
 
+@_once
 def reproduce(
     out: Annotated[
         Path, Option(metavar="DIR", help="For the runs and figures. The same command goes on where it stopped.")

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -46,6 +46,12 @@ class Chunk(NamedTuple):
     levels: np.ndarray
     failures: list[Unreadable]
     lossless: Preprocessing  # what would have kept these images' colour and depth
+
+
+class Screened(NamedTuple):
+    indices: list[int]  # of the images that have `levels`
+    levels: np.ndarray
+    result: Any
 
 
 class UnreadableError(InputError):
@@ -92,11 +98,11 @@ class _Read(NamedTuple):
 class _Chunks(Dataset[Chunk]):
     collection: Collection
     preprocessing: Preprocessing
-    size: int
+    spans: list[range]
     with_digests: bool
 
     def __len__(self) -> int:
-        return math.ceil(len(self.collection) / self.size)
+        return len(self.spans)
 
     def _conformed(self, picture: Picture) -> tuple[Picture, np.ndarray]:
         """The picture with its gaps filled, and its pixels as they are stored."""
@@ -131,7 +137,7 @@ class _Chunks(Dataset[Chunk]):
         return _Read(pixels, picture.pixels.shape[2] - picture.alpha, dtype, label, digest)
 
     def __getitem__(self, number: int) -> Chunk:
-        wanted = range(number * self.size, min((number + 1) * self.size, len(self.collection)))
+        wanted = self.spans[number]
         pixels = np.empty((len(wanted), *self.preprocessing.shape), self.preprocessing.dtype)
         levels = np.zeros(len(wanted), LEVELS)
         indices: list[int] = []
@@ -168,16 +174,24 @@ def _in_threads(chunks: _Chunks, workers: int) -> Iterator[Chunk]:
         yield from (future.result() for future in pending)
 
 
+def chunk_spans(collection: Collection, preprocessing: Preprocessing) -> list[range]:
+    """The images of each chunk."""
+    workers, count = torch.get_num_threads(), len(collection)
+    size = max(1, min(256, _CHUNK_VALUES // math.prod(preprocessing.shape), max(16, count // workers)))
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def read_chunks(
     collection: Collection,
     preprocessing: Preprocessing,
     then: Callable[[Any], Any] = lambda chunk: chunk,
     with_digests: bool = False,
+    spans: list[range] | None = None,
 ) -> Iterator[Any]:
-    """Yields `then` of each chunk. It may run in a forked process, so it must not use a GPU."""
-    workers, count = torch.get_num_threads(), len(collection)
-    size = min(256, _CHUNK_VALUES // math.prod(preprocessing.shape), max(16, count // workers))
-    chunks = _Chunks(collection, preprocessing, max(1, size), with_digests)
+    """Yields `then` of each chunk, or of those in `spans`. It may run in a forked process, so it must not use a GPU."""
+    spans = chunk_spans(collection, preprocessing) if spans is None else spans
+    workers, count = torch.get_num_threads(), sum(map(len, spans))
+    chunks = _Chunks(collection, preprocessing, spans, with_digests)
     can_fork = sys.platform == "linux" and not multiprocessing.current_process().daemon
     if workers == 1 or len(chunks) == 1 or isinstance(collection.images, np.ndarray):
         return (then(chunks[number]) for number in range(len(chunks)))
@@ -198,30 +212,36 @@ def read_chunks(
         )
 
 
-def read_on_scale(
-    collection: Collection, preprocessing: Preprocessing, then: Callable[[Chunk], Any] = lambda chunk: chunk
-) -> Iterator[Any]:
-    """`read_chunks` for a trained model. An image that is plainly on another scale becomes a failure.
-
-    If they are so as a whole, it raises, and it yields nothing for as long as that seems likely.
-    """
+def read_screened(
+    collection: Collection,
+    preprocessing: Preprocessing,
+    then: Callable[[Chunk], Any] = lambda chunk: chunk,
+    spans: list[range] | None = None,
+) -> Iterator[Screened]:
+    """`read_chunks` for a trained model. An image that is plainly on another scale becomes a failure."""
     scale = preprocessing.training_scale
 
-    def screened(chunk: Chunk) -> tuple[list[int], np.ndarray, Any]:
+    def screened(chunk: Chunk) -> Screened:
         indices, levels = chunk.indices, chunk.levels
         if not levels["level"].any():
-            return [], levels[:0], then(chunk)
+            return Screened([], levels[:0], then(chunk))
         if (is_off := scale.plainly_off(levels)).any():
             off = [
                 Unreadable(collection.name(indices[i]), scale.reason(levels[[i]]), True) for i in is_off.nonzero()[0]
             ]
             kept = np.array(indices)[~is_off].tolist()
             chunk = chunk._replace(indices=kept, pixels=chunk.pixels[~is_off], failures=chunk.failures + off)
-        return indices, levels, then(chunk)
+        return Screened(indices, levels, then(chunk))
 
+    return read_chunks(collection, preprocessing, screened, spans=spans)
+
+
+def on_scale(chunks: Iterable[Screened], collection: Collection, preprocessing: Preprocessing) -> Iterator[Any]:
+    """The results. Raises if the images are on another scale as a whole, and yields none while that seems likely."""
+    scale = preprocessing.training_scale
     measured, levels, held, is_cleared = [], [np.zeros(0, LEVELS)], [], False
 
-    for indices, found, result in read_chunks(collection, preprocessing, screened):
+    for indices, found, result in chunks:
         measured += indices
         levels.append(found)
         held.append(result)
@@ -231,6 +251,10 @@ def read_on_scale(
     if error := scale.refusal(np.concatenate(levels), lambda row: collection.name(measured[row])):
         raise error
     yield from held
+
+
+def read_on_scale(collection: Collection, preprocessing: Preprocessing) -> Iterator[Chunk]:
+    return on_scale(read_screened(collection, preprocessing), collection, preprocessing)
 
 
 def read_one(image: ImageLike, preprocessing: Preprocessing) -> np.ndarray:

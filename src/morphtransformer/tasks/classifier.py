@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..data.examples import Examples
 from ..errors import InputError
 from ..inference.explain import Explanation
 from ..inference.metrics import by_class, verdict
 from ..inference.predictor import Confidence, Predictor
 from ..run.config import RunConfig
 from ..run.folder import CONFIDENCE, Run, reading
+from ..training.ranks import ALONE, Ranks
 
 
 class Classifier(ABC):
@@ -61,10 +63,13 @@ class Classifier(ABC):
     def predict(self, images: Any) -> Any: ...
 
     @abstractmethod
-    def evaluate(self, data: Any, labels: Any = None) -> dict[str, Any]: ...
+    def evaluate(self, data: Any, labels: Any = None, ranks: Ranks = ALONE) -> dict[str, Any]:
+        """The commands give `ranks`, which share the work."""
 
     @abstractmethod
-    def write_predictions(self, paths: Sequence[Path], out: Path | None, probabilities: bool = False) -> None:
+    def write_predictions(
+        self, paths: Sequence[Path], out: Path | None, probabilities: bool = False, ranks: Ranks = ALONE
+    ) -> None:
         """What the `predict` command does."""
 
     @abstractmethod
@@ -74,6 +79,11 @@ class Classifier(ABC):
     @abstractmethod
     def input_notes(self) -> dict[str, str]:
         """How to make the predictor's input, for an exported model's metadata."""
+
+    def verdicts(self, examples: Examples, ranks: Ranks) -> np.ndarray:
+        """Each example is judged on one rank."""
+        mine = examples.subset(ranks.share_of(len(examples)))
+        return np.concatenate(ranks.gathered(self.predictor.verdicts(mine)))
 
     def explain(self, image: Any) -> Explanation:
         raise InputError(f"explain takes a run of images, and {self.run} is not one; see its answers with predict")

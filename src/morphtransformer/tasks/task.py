@@ -107,8 +107,7 @@ class Task(ABC):
 
     def review(self, classifier: Classifier, position: Position, ranks: Ranks) -> Review:
         """Judges the held-out examples as `evaluate` would, each on one rank."""
-        mine = self.data.held_out.subset(ranks.share_of(len(self.data.held_out)))
-        return Review(np.concatenate(ranks.gathered(classifier.predictor.verdicts(mine))), {}, np.zeros(0, Suspects))
+        return Review(classifier.verdicts(self.data.held_out, ranks), {}, np.zeros(0, Suspects))
 
     def conclude(self, classifier: Classifier, position: Position, ranks: Ranks) -> None:
         """Scores the model, and writes the report."""

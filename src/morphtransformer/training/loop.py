@@ -108,11 +108,12 @@ class Loop:
             update_bn(map(self.train.inputs, chosen), self.model)
 
     def _refuse_nan(self, values: list[Tensor]) -> None:
-        if not all(self.ranks.gathered(bool(torch.stack([value.isfinite().all() for value in values]).all()))):
-            raise InputError(
-                f"the loss turned NaN or infinite in epoch {len(self.position.history) + 1}; the run keeps its last"
-                f" good state. Train again with an --lr below {self.recipe.lr:g}"
-            )
+        with self.ranks.together():
+            if not torch.stack([value.isfinite().all() for value in values]).all():
+                raise InputError(
+                    f"the loss turned NaN or infinite in epoch {len(self.position.history) + 1}; the run keeps its last"
+                    f" good state. Train again with an --lr below {self.recipe.lr:g}"
+                )
 
     def _agree(self) -> None:
         """Leaves every rank in the state that is about to be saved."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...data.collection import Collection
 from ...data.preprocessing import RESIZE_RULE
-from ...data.reading import Chunk, Unreadable, UnreadableError, read_on_scale
+from ...data.reading import Chunk, Screened, Unreadable, UnreadableError, chunk_spans, on_scale, read_screened
 from ...data.sources import unlabelled_images
 from ...errors import InputError
 from ...files import write_csv, write_rows
@@ -20,6 +20,7 @@ from ...inference.metrics import apart_from, counted, is_uneven, score
 from ...outputs import result_file
 from ...outputs.predictions import check_worth_replacing, path_speller
 from ...progress import progress_bar, say
+from ...training.ranks import ALONE, Ranks
 from ..classifier import Classifier
 
 _COLUMNS = ("path", "label", "confidence", "unfamiliar")
@@ -52,17 +53,24 @@ def _interval(metrics: dict[str, Any]) -> str:
 
 
 class ImageClassifier(Classifier):
-    def _stream(self, images: Collection, work: Callable[[Tensor], Sequence[Tensor]]) -> Iterator[Results]:
-        """A chunk at a time, going on past images that cannot be read."""
+    def _stream(
+        self, images: Collection, work: Callable[[Tensor], Sequence[Tensor]], ranks: Ranks = ALONE
+    ) -> Iterator[Results]:
+        """A chunk at a time, going on past images that cannot be read. They are the same chunks for any `ranks`."""
+        preprocessing = self.config.preprocessing
 
         def results(chunk: Chunk) -> Results:
             found = [each.numpy() for each in work(torch.from_numpy(chunk.pixels))] if chunk.indices else []
             return Results([images.name(i) for i in chunk.indices], found, chunk.failures)
 
-        if self.device.type != "cpu":
-            return map(results, read_on_scale(images, self.config.preprocessing))
-        # Each worker classifies what it decoded, so that the model's threads do not fight the decoders for cores.
-        return read_on_scale(images, self.config.preprocessing, results)
+        def classified(spans: list[range]) -> Iterator[Screened]:
+            if self.device.type != "cpu":
+                chunks = read_screened(images, preprocessing, spans=spans)
+                return (chunk._replace(result=results(chunk.result)) for chunk in chunks)
+            # Each worker classifies what it decoded, so that the model's threads do not fight the decoders for cores.
+            return read_screened(images, preprocessing, results, spans)
+
+        return on_scale(ranks.dealt(chunk_spans(images, preprocessing), classified), images, preprocessing)
 
     def _for_all(self, images: Any, work: Callable[[Tensor], Tensor]) -> np.ndarray:
         collection = unlabelled_images(images, self.config.preprocessing.channels)
@@ -90,9 +98,16 @@ class ImageClassifier(Classifier):
         """`[N, D]`: the last stage's pooled features, for search and clustering."""
         return self._for_all(images, self.predictor.embeddings)
 
-    def write_predictions(self, paths: Sequence[Path], out: Path | None, probabilities: bool = False) -> None:
+    def write_predictions(
+        self, paths: Sequence[Path], out: Path | None, probabilities: bool = False, ranks: Ranks = ALONE
+    ) -> None:
         """To `out`, or else to standard output. Raises for the unreadable images once the others are written."""
-        images = unlabelled_images(paths, self.config.preprocessing.channels)
+        images = ranks.on_first(lambda: unlabelled_images(paths, self.config.preprocessing.channels))
+        chunks = self._stream(images, self.predictor.answers, ranks)
+        if not ranks.is_first:
+            for _ in chunks:  # does this rank's share
+                pass
+            return
         failures: list[Unreadable] = []
         spelt = path_speller(paths, out)
         strangers, knows = 0, self.predictor.confidence is not None
@@ -101,7 +116,7 @@ class ImageClassifier(Classifier):
             nonlocal strangers
             with progress_bar(hidden=out is None and sys.stdout.isatty()) as bar:
                 task = bar.add_task("Predicting", total=len(images))
-                for names, found, unreadable in self._stream(images, self.predictor.answers):
+                for names, found, unreadable in chunks:
                     failures.extend(unreadable)
                     bar.advance(task, len(names) + len(unreadable))
                     for name, row, unfamiliar in zip(names, *found, strict=True):
@@ -124,17 +139,17 @@ class ImageClassifier(Classifier):
         if failures:
             raise UnreadableError(failures)
 
-    def evaluate(self, data: Any, labels: Any = None) -> dict[str, Any]:
+    def evaluate(self, data: Any, labels: Any = None, ranks: Ranks = ALONE) -> dict[str, Any]:
         """Scores the held-out part of the run's own data; of other data, the test split, or else everything."""
         if labels is not None:
             raise InputError(f"--labels is for hyperspectral scenes, and {self.run} was trained on images; drop it")
         from .saved import evaluation_images  # SciPy is slow to import
 
-        images, part, trained_on, twins = evaluation_images(data, self.folder)
+        images, mine, part, trained_on, twins = evaluation_images(data, self.folder, ranks)
         images.check_scale()
         if seen := int(trained_on.sum()):
             say(f"The model was trained on {seen:,} of these {len(images):,} images, which flatters the accuracy.")
-        verdicts = self.predictor.verdicts(images)
+        verdicts = np.concatenate(ranks.gathered(self.predictor.verdicts(mine)))
         metrics = score(images, verdicts["predicted"]) | apart_from(twins, images, verdicts["predicted"])
         if self.predictor.confidence is not None:
             metrics["unfamiliar"] = int(verdicts["unfamiliar"].sum())

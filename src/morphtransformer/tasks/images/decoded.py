@@ -73,6 +73,11 @@ def scale_of(train: Examples) -> Scale | None:
     return Scale.measured(np.concatenate(levels), sample.targets)
 
 
+def grouping_of(likeness: Likeness, images: Examples, given: Sequence[str], setting: Any) -> Grouping:
+    search = not (isinstance(setting, str) and setting == NO_GROUPS)
+    return group(likeness, images.digests, images.targets, given, search)
+
+
 @dataclass
 class Decoded:
     parts: Sequence[Collection]
@@ -114,5 +119,4 @@ class Decoded:
         return [name for part in self.parts for name in part.groups or [""] * len(part)]
 
     def grouping(self, setting: Any) -> Grouping:
-        search = not (isinstance(setting, str) and setting == NO_GROUPS)
-        return group(self.likeness, self.images.digests, self.images.targets, self.given_groups, search)
+        return grouping_of(self.likeness, self.images, self.given_groups, setting)

@@ -1,4 +1,4 @@
-"""A frozen backbone's features, which are computed once."""
+"""A frozen backbone's features, which are computed once, each batch on one rank."""
 
 import numpy as np
 import torch
@@ -33,12 +33,18 @@ class FeatureFeed(Feed):
         shape, dtype = (len(mirrors), len(images), model.head.row_width), np.float16 if recipe else np.float32
         self._views = scratch_array(shape, dtype)
         self.features, looks = self._views[0], [look_of(_normalised(images, slice(0), ranks.device)).cpu()]
+        batches = _batches(images, ranks.device)
+
+        def computed(chosen: slice) -> tuple[slice, np.ndarray, Tensor]:
+            batch = _normalised(images, chosen, ranks.device)
+            views = [model.features(batch.flip(axes) if axes else batch).numpy(force=True) for axes in mirrors]
+            return chosen, np.stack(views, dtype=dtype), look_of(batch).cpu()
+
         with progress_bar() as bar:
-            for chosen in bar.track(_batches(images, ranks.device), description="Computing features"):
-                batch = _normalised(images, chosen, ranks.device)
-                for view, axes in zip(self._views, mirrors, strict=True):
-                    view[chosen] = model.features(batch.flip(axes) if axes else batch).numpy(force=True)
-                looks.append(look_of(batch).cpu())
+            results = ranks.dealt(batches, lambda mine: map(computed, mine))
+            for chosen, views, look in bar.track(results, len(batches), description="Computing features"):
+                self._views[:, chosen] = views
+                looks.append(look)
         self.looks = torch.cat(looks)
 
     def inputs(self, chosen: np.ndarray) -> Tensor:

@@ -16,9 +16,11 @@ from ...errors import InputError
 from ...progress import console, say
 from ...run.config import RunConfig
 from ...run.folder import Listing, Run
+from ...training.ranks import OTHER_DATA, Ranks
 from .decoded import Decoded
-from .memory import Recognised, memory_of, recognise
+from .memory import Recognised, memory_of
 from .prepare import parts_to_use
+from .spread import Spread
 
 _MOSTLY = 0.9
 
@@ -82,13 +84,14 @@ def resumed_data(data: Any, config: RunConfig, listing: Listing) -> TrainingData
 
 
 class Scored(NamedTuple):
-    images: Examples
+    images: Examples  # without pixels
+    mine: Examples  # this rank's share of them, with pixels
     part: str
     trained_on: np.ndarray  # masks: training images, as they were or saved again
     twins: np.ndarray  # those, their near-duplicates, and the others of their groups
 
 
-def _groups_and_twins(decoded: Decoded, seen: Recognised, run: Run) -> tuple[np.ndarray, np.ndarray]:
+def _groups_and_twins(decoded: Spread, seen: Recognised, run: Run) -> tuple[np.ndarray, np.ndarray]:
     """An image that the run lists keeps what was found then, when all the training images were at hand."""
     listing = run.listing
     # Of an image that is listed on both sides, the held-out row is the one that counts.
@@ -104,15 +107,16 @@ def _groups_and_twins(decoded: Decoded, seen: Recognised, run: Run) -> tuple[np.
     return groups, twins
 
 
-def evaluation_images(data: Any, run: Run) -> Scored:
+def evaluation_images(data: Any, run: Run, ranks: Ranks) -> Scored:
     """A run knows its own data by the pixels, so it may have moved, been saved again, or gained or lost a little."""
     config, split, memory = run.config, run.config.split, memory_of(run)
     parts = _source_to_score(data, config).parts
+    ranks.check_same(tuple((name, len(part)) for name, part in sorted(parts.items())), OTHER_DATA)
 
     @functools.cache
-    def met(name: str) -> tuple[Decoded, Recognised]:
-        decoded = Decoded.for_run([parts[name]], _as_it_read(config))
-        return decoded, recognise(memory, decoded)
+    def met(name: str) -> tuple[Spread, Recognised]:
+        decoded = Spread.for_run(parts[name], _as_it_read(config), ranks)
+        return decoded, decoded.recognised(memory)
 
     def is_own(name: str) -> bool:
         expected = _MOSTLY * (split.held_out_count + (split.train_count if split.fraction else 0))
@@ -127,8 +131,9 @@ def evaluation_images(data: Any, run: Run) -> Scored:
         decoded, seen = met(name)
         groups, twins = _groups_and_twins(decoded, seen, run)
         if decoded.images.preprocessing != config.preprocessing:
-            decoded = Decoded.for_run([parts[name]], config)
-        return Scored(replace(decoded.images, groups=groups), "all" if name == "train" else name, seen.trained, twins)
+            decoded = Spread.for_run(parts[name], config, ranks)
+        images = replace(decoded.images, groups=groups)
+        return Scored(images, decoded.mine.images, "all" if name == "train" else name, seen.trained, twins)
     decoded, seen = met(split.part)
     chosen, unknown = seen.held_out.copy(), ~seen.trained & ~seen.held_out
     if not split.fraction or seen.trained.sum() >= split.train_count:
@@ -136,5 +141,5 @@ def evaluation_images(data: Any, run: Run) -> Scored:
     elif unknown.any():
         say(f"{unknown.sum():,} images are left out, since they may be the training images that are missing, altered.")
     groups, twins = _groups_and_twins(decoded, seen, run)
-    images = replace(decoded.images, groups=groups).subset(chosen)
-    return Scored(images, "held-out" if split.fraction else split.part, seen.trained[chosen], twins[chosen])
+    images, part = replace(decoded.images, groups=groups).subset(chosen), "held-out" if split.fraction else split.part
+    return Scored(images, decoded.my_subset(chosen), part, seen.trained[chosen], twins[chosen])

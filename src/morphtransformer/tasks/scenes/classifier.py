@@ -16,6 +16,7 @@ from ...outputs import result_file
 from ...progress import progress_bar, say
 from ...run.config import Scene
 from ...run.folder import LABELS, SEEN, TEST_MASK, TRAIN_MASK, reading
+from ...training.ranks import ALONE, Ranks
 from ..classifier import Classifier
 from .class_maps import SUFFIXES, check_writable, write_class_map
 from .cubes import Cube, LabelMap, as_trained_on, labels_as_trained_on, read_cube, read_label_map
@@ -60,8 +61,12 @@ class SceneClassifier(Classifier):
             scale.check_cube(cube)
         return cube
 
-    def write_predictions(self, paths: Sequence[Path], out: Path | None, probabilities: bool = False) -> None:
-        """Writes the class map."""
+    def write_predictions(
+        self, paths: Sequence[Path], out: Path | None, probabilities: bool = False, ranks: Ranks = ALONE
+    ) -> None:
+        """Writes the class map. Rank 0 makes all of it."""
+        if not ranks.is_first:
+            return
         if probabilities:
             raise InputError("--probabilities is for images; for a scene's, call predict_proba from Python")
         if out is None or len(paths) > 1:
@@ -119,7 +124,7 @@ class SceneClassifier(Classifier):
         is_own = own_cube is not None or own_labels is not None
         return own_cube or self._on_scale(cube), label_map.labels if own_labels is None else own_labels, is_own
 
-    def evaluate(self, data: Any, labels: Any = None) -> dict[str, Any]:
+    def evaluate(self, data: Any, labels: Any = None, ranks: Ranks = ALONE) -> dict[str, Any]:
         """Scores the test pixels of the run's own cube, or all labelled pixels of another."""
         reduction, preprocessing = BandReduction.of(self._scene), self.config.preprocessing
         cube, label_map, is_own = self._labelled(data, labels)
@@ -134,7 +139,7 @@ class SceneClassifier(Classifier):
         if not test.any():
             raise InputError("there are no labelled pixels that the run did not train on; give others with --labels")
         (patches,) = labelled_patches(cube, label_map, [test], reduction, self.config.classes, preprocessing)
-        predicted, seen = self.predictor.verdicts(patches)["predicted"], int(train[test].sum())
+        predicted, seen = self.verdicts(patches, ranks)["predicted"], int(train[test].sum())
         metrics = score(patches, predicted) | {"part": "test" if is_own else "all", "trained_on": seen}
         inside = inside_patches(train, preprocessing.height)[test]
         if not is_own and inside.any():
