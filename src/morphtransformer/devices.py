@@ -21,13 +21,20 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def choose_device(name: str | torch.device | None, index: int = 0) -> torch.device:
     """The named device or, with no name, the accelerator if there is one. `index` is the process's own."""
     accelerator = torch.accelerator.current_accelerator(check_available=True) if str(name) != "cpu" else None
+    # On a Mac's GPU morphology has only the slow, plain-torch back end.
+    usual = accelerator if accelerator and accelerator.type != "mps" else torch.device("cpu")
     try:
-        device = (accelerator or torch.device("cpu")) if name in (None, "auto") else torch.device(name)
+        device = usual if name in (None, "auto") else torch.device(name)
     except RuntimeError:
         raise InputError(f"unknown device {name!r}; use cpu, cuda, cuda:1 or mps") from None
     if device.type == "cpu":
         return device
     count = torch.accelerator.device_count() if accelerator and accelerator.type == device.type else 0
+    if device.index is None and index >= count > 0:
+        raise InputError(
+            f"this machine has more ranks than GPUs, of which torch sees {count};"
+            f" use --nproc-per-node {count}, or --device cpu"
+        )
     device = torch.device(device.type, index if device.index is None else device.index)
     if device.index >= count:
         raise InputError(f"the device {device} is missing: torch sees {count} of type {device.type}; use --device cpu")
@@ -79,6 +86,7 @@ def survive_forks() -> None:
 
 def reset_peak_memory(device: torch.device) -> None:
     if device.type == "cuda":
+        torch.cuda.init()  # unlike most of torch.cuda, the reset does not start it, and fails without it
         torch.cuda.reset_peak_memory_stats(device)
     elif sys.platform == "linux":
         with suppress(OSError):  # some sandboxes lack it

@@ -91,7 +91,7 @@ class Settings(Checked):
         "VALUE",
     )
     resume: bool | None = _option("Go on with the run in --out.", bool, kept=False)
-    device: Any = _option("cpu, cuda, cuda:1 or mps. By default a GPU if there is one.", kept=False)
+    device: Any = _option("cpu, cuda, cuda:1 or mps. By default a GPU if there is one, but not mps.", kept=False)
     threads: int | None = _option("CPU threads. By default one a core.", int, kept=False)
 
     def __post_init__(self) -> None:
