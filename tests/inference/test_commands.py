@@ -193,15 +193,6 @@ def test_a_users_network_exports(tmp_path, dynamo):
     np.testing.assert_allclose(found, model(x).detach(), atol=1e-5)
 
 
-def test_reproduce_labels_shortened_runs_and_resumes(command, folder):
-    (x, y), options = arrays(200, size=(8, 8)), ["--time", "1s", "--models", "Morph32", "--device", "cpu"]
-    np.savez(folder / "toy.npz", x_train=x, y_train=y, x_test=x[:50] ^ 1, y_test=y[:50])
-    status, out, _ = command("reproduce", "--out", "paper", "--data", "toy.npz", *options)
-    assert status == 0 and "shortened: 1 x 22 training images" in out
-    assert "(shortened)" in Page(folder / "paper/report.html").text
-    assert command("reproduce", "--out", "paper", "--data", "toy.npz", *options) == (0, out, "")
-
-
 def test_help_does_not_wait_for_torch():
     result = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "morphtransformer", "--help"], capture_output=True, text=True

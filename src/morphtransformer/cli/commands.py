@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import Field, fields
 from pathlib import Path
+from time import monotonic
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -189,7 +190,9 @@ def reproduce(
     out: Annotated[
         Path, Option(metavar="DIR", help="For the runs and figures. The same command goes on where it stopped.")
     ],
-    time: Annotated[str | None, Option(help="Shorten training and evaluation to fit this time, such as 30m.")] = None,
+    time: Annotated[
+        str | None, Option(help="Shorten the runs, or leave some out, to end within this, such as 30m.")
+    ] = None,
     data: Annotated[str, Option(help="cifar10 or svhn.")] = "cifar10",
     seeds: Annotated[int | None, Option(help="3 by default, or 1 with --time.")] = None,
     epochs: Annotated[int, Option(help="Without --time.")] = 50,
@@ -197,6 +200,7 @@ def reproduce(
     device: Device = None,
 ) -> None:
     """Run the paper's experiments, and draw its figures 2 to 5 beside the published numbers."""
+    began = monotonic()  # importing torch counts too
     from ..paper.reproduce import reproduce
 
-    print(reproduce(out, time, data, seeds, epochs, models.split(",") if models else None, device))
+    print(reproduce(out, time, data, seeds, epochs, models.split(",") if models else None, device, began))

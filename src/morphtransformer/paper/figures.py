@@ -13,6 +13,11 @@ from ..report.pictures import COLOURS, Line, line_chart
 
 FILES = _PAGE, _TABLE = "report.html", "results.csv"
 _EPOCHS = (*range(1, 16), 20, 30, 40, 50, 75, 100, 125, 150)  # the rows of figure 5
+_PUBLISHED_IMAGES = 50_000  # in an epoch
+_COLUMNS = (
+    "model", "seed", "shortened", "epochs", "train_images", "test_images", "accuracy", "seconds_per_epoch",
+    "peak_memory_mb", "device",
+)  # fmt: skip
 
 
 class Published(NamedTuple):
@@ -62,29 +67,30 @@ class Result:
     device: str
     accuracy: float
     history: list[dict[str, Any]]
+    last_share: float = 0.0  # of its last epoch, if the clock cut that short
+
+    @property
+    def epochs(self) -> float:
+        return len(self.history) - 1 + self.last_share if self.last_share else len(self.history)
+
+    @property
+    def images_seen(self) -> list[float]:
+        """By the end of each epoch."""
+        return [min(row["epoch"], self.epochs) * self.train_images for row in self.history]
 
     @property
     def seconds(self) -> float:
-        return statistics.median(row["seconds"] for row in self.history)
+        whole = self.history[: int(self.epochs)] or self.history
+        return statistics.median(row["seconds"] for row in whole)
 
     @property
-    def row(self) -> dict[str, object]:
-        return {
-            "model": self.name,
-            "seed": self.seed,
-            "shortened": self.shortened,
-            "epochs": len(self.history),
-            "train_images": self.train_images,
-            "test_images": self.test_images,
-            "accuracy": self.accuracy,
-            "seconds_per_epoch": self.seconds,
-            "peak_memory_mb": self.peak_memory_mb,
-            "device": self.device,
-        }
+    def row(self) -> tuple[object, ...]:
+        extent = self.shortened, round(self.epochs, 2), self.train_images, self.test_images
+        return self.name, self.seed, *extent, self.accuracy, self.seconds, self.peak_memory_mb, self.device
 
     @property
     def extent(self) -> str:
-        extent = f"{len(self.history)} x {self.train_images:,} training images, {self.test_images:,} test images"
+        extent = f"{round(self.epochs, 2):g} x {self.train_images:,} training images, {self.test_images:,} test images"
         return f"shortened: {extent}" if self.shortened else extent
 
 
@@ -94,7 +100,7 @@ def _spread(values: Sequence[float]) -> str:
     return f"{statistics.mean(values):.2%}" + (f" ± {100 * statistics.stdev(values):.2f}" if len(values) > 1 else "")
 
 
-def _charts(results: Sequence[Result], colours: dict[str, str], compared: bool) -> dict[str, list[str]]:
+def _curves(results: Sequence[Result], colours: dict[str, str]) -> list[str]:
     def lines(column: str, dashed: bool = False) -> list[Line]:
         return [
             Line([row["epoch"] for row in r.history], [row[column] for row in r.history], colours[r.name], dashed)
@@ -102,30 +108,33 @@ def _charts(results: Sequence[Result], colours: dict[str, str], compared: bool) 
         ]
 
     unit = "epoch" if all(result.whole_epochs for result in results) else "epoch (shortened)"
-    published = [
-        Line(list(p.accuracy), list(p.accuracy.values()), colours[name], True) for name, p in PUBLISHED.items()
+    return [line_chart(lines(f"held_out_{f}") + lines(f"train_{f}", True), unit, f) for f in ("accuracy", "loss")]
+
+
+def _comparison(results: Sequence[Result], colours: dict[str, str], compared: bool) -> str:
+    """By the images seen, since a shortened run's epochs are not the paper's."""
+    lines = [
+        Line(r.images_seen, [row["held_out_accuracy"] for row in r.history], colours[r.name], False, f"{r.name}, ours")
+        for r in results
     ]
-    return {
-        "curves": [
-            line_chart(lines(f"held_out_{f}") + lines(f"train_{f}", True), unit, f) for f in ("accuracy", "loss")
-        ],
-        "comparison": [line_chart(lines("held_out_accuracy"), unit, "test accuracy, ours")]
-        + [line_chart(published, "epoch", "test accuracy, published")] * compared,
-    }
+    for name, published in PUBLISHED.items() if compared else ():
+        seen = [epoch * _PUBLISHED_IMAGES for epoch in published.accuracy]
+        lines.append(Line(seen, list(published.accuracy.values()), colours[name], True, f"{name}, published"))
+    return line_chart(lines, "training images seen, counting repeats", "test accuracy", is_log=True)
 
 
-def write_figures(out: Path, data: str, results: list[Result]) -> str:
+def write_figures(out: Path, data: str, results: list[Result], left_out: Sequence[str]) -> str:
     """Writes `report.html` and `results.csv`, and returns a line for each run."""
     results = sorted(results, key=lambda result: (list(PUBLISHED).index(result.name), result.seed))
     compared, colours = data == "cifar10", dict(zip(PUBLISHED, COLOURS, strict=False))
     names = list(dict.fromkeys(result.name for result in results))
 
     def ours(name: str, epoch: int) -> str:
-        runs = [result for result in results if result.name == name and len(result.history) >= epoch]
+        runs = [result for result in results if result.name == name and result.epochs >= epoch]
         mark = "" if all(result.whole_epochs for result in runs) else " (shortened)"
         return _spread([result.history[epoch - 1]["held_out_accuracy"] for result in runs]) + mark
 
-    longest = max(len(result.history) for result in results)
+    longest = max((len(result.history) for result in results), default=0)
     by_epoch = [
         (epoch, [(ours(name, epoch), PUBLISHED[name].accuracy.get(epoch) if compared else None) for name in names])
         for epoch in _EPOCHS
@@ -134,10 +143,10 @@ def write_figures(out: Path, data: str, results: list[Result]) -> str:
     with result_file(out / _PAGE, "reproduce", ".html") as draft:
         write_page(
             draft, "paper.html", title=f"The paper's experiments on {data}", results=results, names=names,
-            colours=colours, published=PUBLISHED, by_epoch=by_epoch, **_charts(results, colours, compared),
+            left_out=left_out, colours=colours, published=PUBLISHED, by_epoch=by_epoch,
+            curves=_curves(results, colours), comparison=_comparison(results, colours, compared),
         )  # fmt: skip
     with result_file(out / _TABLE, "reproduce", ".csv") as draft:
-        rows = [result.row for result in results]
-        write_csv(draft, list(rows[0]), (row.values() for row in rows))
+        write_csv(draft, _COLUMNS, (result.row for result in results))
     lines = [f"{r.name:<10} seed {r.seed}  {r.accuracy:7.2%}  ({r.extent})" for r in results]
-    return "\n".join([*lines, f"The figures are in {out / _PAGE}"])
+    return "\n".join([*lines, *left_out, f"The figures are in {out / _PAGE}"])

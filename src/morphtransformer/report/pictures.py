@@ -18,25 +18,32 @@ class Line(NamedTuple):
     y: Sequence[Any]
     colour: str
     dashed: bool = False
+    name: str = ""  # for a legend. Users' own names belong in the page, where they stay text
 
 
 def _uri(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def line_chart(lines: Sequence[Line], x_label: str, y_label: str) -> str:
-    """It has no legend: names belong in the page, where they stay text."""
+def line_chart(lines: Sequence[Line], x_label: str, y_label: str, is_log: bool = False) -> str:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-    figure = Figure(figsize=(5, 3.2))
-    figure.subplots_adjust(0.16, 0.15, 0.97, 0.96)
+    has_legend = any(line.name for line in lines)
+    figure = Figure(figsize=(10, 4.5) if has_legend else (5, 3.2))
+    figure.subplots_adjust(*((0.08, 0.11, 0.77, 0.97) if has_legend else (0.16, 0.15, 0.97, 0.96)))
     axes = figure.subplots()
-    for x, y, colour, dashed in lines:
+    for x, y, colour, dashed, name in lines:
         style: dict[str, Any] = {"linestyle": "--" if dashed else "-", "marker": "o" if len(x) < 25 else ""}
-        axes.plot(x, np.array(y, float), color=colour, markersize=3, **style)
+        axes.plot(x, np.array(y, float), color=colour, markersize=3, label=name, **style)
     axes.set(xlabel=x_label, ylabel=y_label)
-    axes.xaxis.set_major_locator(MaxNLocator(8, integer=x_label.startswith("epoch"), min_n_ticks=1))
+    if is_log:
+        axes.set_xscale("log")
+    else:
+        axes.xaxis.set_major_locator(MaxNLocator(8, integer=x_label.startswith("epoch"), min_n_ticks=1))
+    if has_legend:
+        named = {name: line for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}  # each name once
+        axes.legend(named.values(), named, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, handlelength=4)
     if "accuracy" in y_label:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid(alpha=0.25)
