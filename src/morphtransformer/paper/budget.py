@@ -12,7 +12,7 @@ _PLANNED_SHARE = 0.95  # of a run's time: the rest is for a machine that slows d
 _FORWARD_SHARE = 0.4  # of a step
 _SETTLING_STEPS = 47  # the most that measure BatchNorm's statistics, once training ends
 _REPORT_SECONDS = 3.0
-_CURVE_POINTS = 8  # a shortened run keeps this many epochs, if it can
+_CURVE_POINTS = 5  # a shortened run's epochs, if it has the steps: more would mean fewer images, learnt by heart
 _MANY_STEPS = 20  # from here on a step is short enough for the clock to end the run
 
 

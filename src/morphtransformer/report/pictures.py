@@ -31,7 +31,7 @@ def line_chart(lines: Sequence[Line], x_label: str, y_label: str, is_log: bool =
 
     has_legend = any(line.name for line in lines)
     figure = Figure(figsize=(10, 4.5) if has_legend else (5, 3.2))
-    figure.subplots_adjust(*((0.08, 0.11, 0.77, 0.97) if has_legend else (0.16, 0.15, 0.97, 0.96)))
+    figure.subplots_adjust(*((0.08, 0.11, 0.76, 0.97) if has_legend else (0.16, 0.15, 0.97, 0.96)))
     axes = figure.subplots()
     for x, y, colour, dashed, name in lines:
         style: dict[str, Any] = {"linestyle": "--" if dashed else "-", "marker": "o" if len(x) < 25 else ""}
