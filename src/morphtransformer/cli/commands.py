@@ -1,19 +1,27 @@
 """The commands and their options."""
 
+import functools
 import json
-import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import Field, fields
 from pathlib import Path
-from typing import Annotated, Any
+from time import monotonic
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
-from ..errors import InputError, printable
+from ..errors import printable
+from ..launch import is_first_rank
 from ..outputs import result_file
 from ..settings import Settings, flag, spell_out_options
 from .shell import expanded
+
+if TYPE_CHECKING:
+    from ..tasks.classifier import Classifier
+    from ..training.ranks import Ranks
 
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that train made.")]
 Data = Annotated[
@@ -51,10 +59,32 @@ def _changes(assignments: list[str]) -> dict[str, Any]:
     for assignment in assignments:
         name, equals, text = assignment.partition("=")
         if not equals:
-            raise InputError(f"--set takes NAME=VALUE, such as operations=dilation, not {assignment!r}")
+            raise typer.BadParameter(f"--set takes NAME=VALUE, such as operations=dilation, not {assignment!r}.")
         values = [parsed(part) for part in text.strip("[]()").split(",")]
         changes[name.replace("-", "_")] = values if len(values) > 1 else values[0]
     return changes
+
+
+def _once(command: Callable[..., None]) -> Callable[..., None]:
+    """Under torchrun, rank 0 does all of it."""
+
+    @functools.wraps(command)
+    def on_first_rank(**arguments: Any) -> None:
+        if is_first_rank():
+            command(**arguments)
+
+    return on_first_rank
+
+
+@contextmanager
+def _on_all_ranks(
+    run: Path, nodata: float | None, device: str | None, threads: int | None
+) -> Iterator[tuple["Classifier", "Ranks"]]:
+    from .. import api, devices
+    from ..training.ranks import joined_ranks
+
+    with joined_ranks(device) as ranks, ranks.together(), devices.threads(threads):
+        yield api.load(run, ranks.device, nodata), ranks
 
 
 def train(
@@ -69,7 +99,7 @@ def train(
     except KeyboardInterrupt:
         print(printable(f"Stopped. To go on from the last checkpoint in {out}, add --resume."), file=sys.stderr)
         raise typer.Exit(130) from None
-    if os.environ.get("RANK", "0") == "0":
+    if is_first_rank():
         print(classifier.summary(classifier.metrics))
         print(f"Saved in {out}; open {out / 'report.html'} to see what it learnt.")
 
@@ -87,12 +117,10 @@ def evaluate(
     threads: Threads = None,
 ) -> None:
     """Score a run: on its own data the held-out part; on other data the test split, or else everything."""
-    from .. import api, devices
-
-    with devices.threads(threads):
-        classifier = api.load(run, device, nodata)
-        metrics = classifier.evaluate(data, labels)
-    print(json.dumps(metrics) if as_json else classifier.summary(metrics))
+    with _on_all_ranks(run, nodata, device, threads) as (classifier, ranks):
+        metrics = classifier.evaluate(data, labels, ranks)
+    if ranks.is_first:
+        print(json.dumps(metrics) if as_json else classifier.summary(metrics))
 
 
 def predict(
@@ -107,12 +135,11 @@ def predict(
     threads: Threads = None,
 ) -> None:
     """Write each image's path, label, confidence and whether it is unfamiliar as CSV, or a scene's class map."""
-    from .. import api, devices
-
-    with devices.threads(threads):
-        api.load(run, device, nodata).write_predictions(expanded(paths), out, probabilities)
+    with _on_all_ranks(run, nodata, device, threads) as (classifier, ranks):
+        classifier.write_predictions(expanded(paths), out, probabilities, ranks)
 
 
+@_once
 def explain(
     run: Run, image: Annotated[Path, Argument(metavar="IMAGE")], out: Annotated[Path, Option(help="The .png to write.")]
 ) -> None:
@@ -126,6 +153,7 @@ def explain(
     print(f"{explanation.label} ({explanation.confidence:.1%}); wrote {out}")
 
 
+@_once
 def export(
     run: Run,
     out: Annotated[Path, Option(help="The .onnx file to write.")],
@@ -141,6 +169,7 @@ def export(
     print(f"Wrote {out}; ONNX Runtime agrees to within {difference:.1e}.")
 
 
+@_once
 def compare(
     runs: Annotated[list[Path], Argument(metavar="RUN...")],
     out: Annotated[Path | None, Option(help="Also write an .html page with curves.")] = None,
@@ -156,11 +185,14 @@ def compare(
     print(compare.table(groups))
 
 
+@_once
 def reproduce(
     out: Annotated[
         Path, Option(metavar="DIR", help="For the runs and figures. The same command goes on where it stopped.")
     ],
-    time: Annotated[str | None, Option(help="Shorten training and evaluation to fit this time, such as 30m.")] = None,
+    time: Annotated[
+        str | None, Option(help="Shorten the runs, or leave some out, to end within this, such as 30m.")
+    ] = None,
     data: Annotated[str, Option(help="cifar10 or svhn.")] = "cifar10",
     seeds: Annotated[int | None, Option(help="3 by default, or 1 with --time.")] = None,
     epochs: Annotated[int, Option(help="Without --time.")] = 50,
@@ -168,6 +200,7 @@ def reproduce(
     device: Device = None,
 ) -> None:
     """Run the paper's experiments, and draw its figures 2 to 5 beside the published numbers."""
+    began = monotonic()  # importing torch counts too
     from ..paper.reproduce import reproduce
 
-    print(reproduce(out, time, data, seeds, epochs, models.split(",") if models else None, device))
+    print(reproduce(out, time, data, seeds, epochs, models.split(",") if models else None, device, began))
