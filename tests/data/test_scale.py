@@ -9,7 +9,7 @@ from samples import photo, scene
 from morphtransformer import InputError
 from morphtransformer.data.collection import Collection
 from morphtransformer.data.examples import Examples
-from morphtransformer.data.reading import UnreadableError, read_on_scale
+from morphtransformer.data.reading import UnreadableError, on_scale, read_on_scale, read_screened
 from morphtransformer.data.scale import Scale, spectra_levels
 from morphtransformer.run.migration import _cube_scale_from_1
 from morphtransformer.tasks.images.decoded import scale_of, store_all, survey
@@ -110,3 +110,10 @@ def test_cubes():
         for other in (cube / 10_000, cube / 16, cube * 16, (cube - cube.mean()) / cube.std()):
             with pytest.raises(InputError, match="another scale"):
                 scale.check_cube(other)
+
+
+def test_a_short_last_chunk_does_not_release_results_that_will_be_refused():
+    preprocessing, collection = learnt(AS["16 bits"]), Collection([*AS["12 bits"], AS["12 bits"][0]])
+    chunks = read_screened(collection, preprocessing, spans=[range(16), range(16, 17)])
+    with pytest.raises(InputError, match="16 more"):
+        next(on_scale(chunks, collection, preprocessing))

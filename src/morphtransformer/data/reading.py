@@ -254,7 +254,8 @@ def on_scale(chunks: Iterable[Screened], collection: Collection, preprocessing: 
         measured += indices
         levels.append(found)
         held.append(result)
-        if is_cleared := is_cleared or not scale.refusal(found, str):
+        is_telling = len(found) >= len(levels[1])  # a short last chunk may have too few images to look wrong
+        if is_cleared := is_cleared or (is_telling and not scale.refusal(found, str)):
             yield from held
             held.clear()
     if error := scale.refusal(np.concatenate(levels), lambda row: collection.name(measured[row])):
