@@ -10,6 +10,7 @@ import morphtransformer as mt
 import morphtransformer.timm_models
 from morphtransformer.models import PRESETS
 from morphtransformer.models.mixers import Mixer
+from morphtransformer.models.quick_linear import QuickLinear
 
 SWITCHES = [
     *({"mixer": mixer} for mixer in ("identity", "avgpool", "maxpool", "conv", "attention")),
@@ -108,3 +109,14 @@ def test_timm(name):
         described = zip(backbone.feature_info.channels(), backbone.feature_info.reduction(), strict=True)
         assert [each.shape for each in backbone(x)] == [(2, c, 64 // r, 96 // r) for c, r in described]
     assert len(backbone(x)) == 2
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("shape", [(5,), (3, 5), (2, 3, 5), (2, 3, 4, 5), (0, 5)])
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_quick_linear_layer_gives_the_product_and_its_gradient(shape, bias):
+    layer, x = QuickLinear(5, 7, bias), torch.randn(shape[::-1]).permute(*reversed(range(len(shape))))
+    with torch.no_grad():
+        torch.testing.assert_close(layer(x), x @ layer.weight.T + (layer.bias if bias else 0))
+    layer(x).sum().backward()
+    torch.testing.assert_close(layer.weight.grad[0], x.reshape(-1, 5).sum(0))

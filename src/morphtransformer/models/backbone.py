@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from .architecture import Architecture
 from .head import Head
+from .quick_linear import use_quick_linears
 
 _DEPTHS = 4  # at which a transformer is read
 _LOCAL_MAPS, _LOCAL_CHANNELS, _LOCAL_SIDE = 3, 256, 24
@@ -22,6 +23,7 @@ class FrozenNetwork(nn.Module):
     def __init__(self, backbone: Any) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_(False).eval()
+        use_quick_linears(backbone)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
