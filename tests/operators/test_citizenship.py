@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -43,6 +44,30 @@ def test_calls_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda x: dilation2d(x, w, groups=8), images))
     assert torch.equal(torch.cat(found), brute_dilation(images.flatten(0, 1), w, groups=8))
+
+
+def own_workers():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("morphtransformer")}
+
+
+@linux_only
+def test_without_openmp_a_pool_is_kept_for_each_caller_and_fork(monkeypatch):
+    monkeypatch.setattr("morphtransformer.ops.runtime.threads._openmp_parallel", lambda: None)  # as on Windows
+    x, w = torch.randn(2, 16, 60, 60), torch.randn(16, 16, 3, 3)
+    expected = brute_dilation(x, w).numpy().tobytes()
+
+    def dilated(x):
+        with devices.threads(2):
+            return dilation2d(x, w).numpy().tobytes()
+
+    assert dilated(x) == expected
+    workers = own_workers()
+    assert workers and [dilated(x) for _ in range(3)] == [expected] * 3 and own_workers() <= workers
+    assert list(
+        DataLoader([x], None, num_workers=1, timeout=60, multiprocessing_context="fork", collate_fn=dilated)
+    ) == [expected]
+    with devices.threads(2), ThreadPoolExecutor(3) as callers:
+        assert list(callers.map(dilated, [x] * 9)) == [expected] * 9
 
 
 @linux_only

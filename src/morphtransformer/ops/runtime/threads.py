@@ -13,7 +13,8 @@ import os
 import struct
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -92,6 +93,26 @@ def _packer(fields: int) -> Callable[..., bytes]:
     return struct.Struct(f"{8 * _COUNTERS}x{fields}q").pack
 
 
+def _own_pool(workers: int) -> ThreadPoolExecutor:
+    """Each calling thread keeps its own, as with OpenMP, so that none waits for another. A fork copies no worker."""
+    process, size, pool = getattr(_this_thread, "pool", (None, 0, None))
+    if pool is None or process != os.getpid() or size < workers:
+        pool = ThreadPoolExecutor(workers, "morphtransformer")  # the old one's workers end when it is dropped
+        _this_thread.pool = os.getpid(), workers, pool
+    return pool
+
+
+def _run_on_own_pool(function: Callable[[int], None], address: int, threads: int) -> None:
+    pool, entries = _own_pool(threads - 1), []
+    try:
+        with suppress(RuntimeError):  # at exit a pool takes no work; this thread then takes every task
+            for _ in range(threads - 1):
+                entries.append(pool.submit(function, address))
+        function(address)
+    finally:
+        wait(entries)  # after Ctrl-C too, since they work in the caller's memory
+
+
 def launch(kernel: Any, threads: int, *fields: int) -> Sequence[int]:
     """Run a kernel on a `call_record` of `fields`, to its end. Returns the counters."""
     call = array.array("q", _packer(len(fields))(*fields))
@@ -101,8 +122,7 @@ def launch(kernel: Any, threads: int, *fields: int) -> Sequence[int]:
     elif os.getpid() == _first_process and _openmp_parallel():  # OpenMP's threads do not survive a fork
         _openmp_parallel()(kernel.address, address, threads, 0)
     else:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(kernel.ctypes, [address] * threads))
+        _run_on_own_pool(kernel.ctypes, address, threads)
     return call
 
 
