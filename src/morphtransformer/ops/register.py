@@ -4,9 +4,12 @@
 The operators' calls of private torch functions are all here.
 """
 
+import contextvars
 import functools
 import importlib
 import itertools
+import os
+import warnings
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -17,7 +20,7 @@ from torch._C import DispatchKey, DispatchKeySet
 from torch.autograd import Function, forward_ad
 from torch.overrides import has_torch_function
 
-from ..devices import has_triton
+from .triton_probe import triton_obstacle
 
 TORCH_BINARY = torch._C.__file__
 
@@ -29,12 +32,38 @@ _DENSE = DispatchKeySet(DispatchKey.CPU) | DispatchKeySet(DispatchKey.AutocastCP
 _TRACKED = _DENSE | DispatchKeySet(DispatchKey.ADInplaceOrView) | DispatchKeySet(DispatchKey.AutogradCPU)
 _PLAIN_KEYS = {_DENSE.raw_repr(), _TRACKED.raw_repr()}
 
+_ASKED_FOR_TORCH = "MORPHTRANSFORMER_PLAIN_TORCH"
+_tracing = contextvars.ContextVar("tracing", default=False)  # torch hides a trace from the kernel that it calls
+_said_slow = False
+
 
 @functools.cache
+def _choose(package: str, device_type: str) -> tuple[ModuleType, str | None]:
+    """A back end and, if it is the slow one unasked, why. Numba and Triton are slow to import, and so wait till now."""
+    if os.environ.get(_ASKED_FOR_TORCH) == "1":
+        name, obstacle = "reference", None
+    elif device_type == "cpu":
+        name, obstacle = "cpu", None
+    elif device_type == "cuda":
+        obstacle = triton_obstacle()
+        name = "reference" if obstacle else "gpu"
+    else:
+        name, obstacle = "reference", "the fused kernels are only for cpu and cuda; try the CPU, which may be faster"
+    return importlib.import_module(f"{package}.{name}"), obstacle
+
+
 def backend(package: str, device_type: str) -> ModuleType:
-    """An operator's `cpu`, `gpu` or `reference`. Imported on first use, because Numba and Triton are slow to import."""
-    name = "cpu" if device_type == "cpu" else "gpu" if device_type == "cuda" and has_triton() else "reference"
-    return importlib.import_module(f"{package}.{name}")
+    """An operator's `cpu`, `gpu` or `reference`. The first to fall back on the last says so."""
+    global _said_slow
+    module, obstacle = _choose(package, device_type)
+    if obstacle and not (_said_slow or _tracing.get() or torch.compiler.is_compiling()):
+        _said_slow = True
+        warnings.warn(
+            f"morphtransformer is using its slow plain-torch back end on {device_type}: {obstacle}."
+            f" Set {_ASKED_FOR_TORCH}=1 to choose that back end, on every device, without this warning.",
+            stacklevel=2,
+        )
+    return module
 
 
 class _Recorded(Function):
@@ -100,8 +129,14 @@ class Operator:
 
     def __call__(self, *arguments: Any, recorded: bool = False) -> Any:
         """`recorded` says that a backward pass may follow."""
-        if torch.compiler.is_compiling() or torch._C._is_tracing():
+        if torch.compiler.is_compiling():
             return self.op(*arguments)
+        if torch._C._is_tracing():
+            outside = _tracing.set(True)
+            try:
+                return self.op(*arguments)
+            finally:
+                _tracing.reset(outside)
         if torch._C._are_functorch_transforms_active():
             return self._transform(*arguments)
         if has_torch_function(arguments[: self._tensors]):  # a subclass wraps the results; the kernel never sees it
