@@ -19,6 +19,9 @@ def backend(request, monkeypatch):
         # The interpreter spends half its time looking for overflows, which it would report only when debugging.
         builder = importlib.import_module("triton.runtime.interpreter").interpreter_builder
         monkeypatch.setattr(builder, "options", dataclasses.replace(builder.options, sanitize_overflow=False))
+        # Its time goes by the program, however many threads that has.
+        monkeypatch.setattr("morphtransformer.ops.max_plus.gpu.FORWARD_THREADS", 4096)
+        monkeypatch.setattr("morphtransformer.ops.max_plus.gpu.BACKWARD_THREADS", 1024)
     if request.param != "numba":
         name = "reference" if request.param == "torch" else "gpu"
         monkeypatch.setattr(register, "backend", lambda package, _: importlib.import_module(f"{package}.{name}"))

@@ -6,17 +6,28 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from triton import cdiv, next_power_of_2
+from triton import cdiv, knobs, next_power_of_2, runtime
 
 from ..window import Gradients, Window, compute_dtype, empty_images, is_channels_last
-from . import triton_kernels
+from . import tiled_kernels, triton_kernels
+from .tiling import UNROLLED_TAPS, Tiling, tiling_for
 
 LARGEST_SHORT_OFFSET = 2**31 - 2**20  # leaves room for the lanes past a tensor's end
 _BLOCK = 1024  # outputs a program, 8 a thread
 _SHARED_FROM = 8  # channels a group
-_GATHERED_TAPS = 49  # past this, the cost of visiting every tap outweighs that of atomic additions
 _PROGRAMS = 1024  # enough to fill the largest GPUs
 _TAP_BLOCK = 16
+_WARP = 32
+FORWARD_THREADS = 4 * _WARP
+BACKWARD_THREADS = _WARP  # which sums the weight's gradient with no barrier
+BACKWARD_PROGRAMS = 4096  # each is one warp
+
+
+def _launch(kernel: Any, grid: tuple[int, ...], tensors: Sequence[Tensor | None], *rest: Any, **constants: Any) -> None:
+    present = [tensor for tensor in tensors if tensor is not None]
+    extent = max(max(t.numel(), t.untyped_storage().nbytes() // t.itemsize) for t in present)
+    with torch.cuda.device_of(present[0]):
+        kernel[grid](*tensors, *rest, LONG=extent > LARGEST_SHORT_OFFSET, **constants)
 
 
 class _Problem(NamedTuple):
@@ -38,14 +49,12 @@ class _Problem(NamedTuple):
         images, _, height, width = window.output_size(self.input_size, self.weight_size)
         sizes = images, *self.input_size[2:], height, width, inputs, outputs // window.groups, window.groups
         steps = (window.stride_h, window.stride_w, window.top, window.left, window.dilation_h, window.dilation_w)
-        present = [tensor for tensor in tensors if tensor is not None]
-        extent = max(max(t.numel(), t.untyped_storage().nbytes() // t.itemsize) for t in present)
         strides = [(0, 0, 0, 0) if tensor is None else tensor.stride() for tensor in strided]
-        with torch.cuda.device_of(present[0]):
-            kernel[grid](
-                *tensors, *strides, sizes, steps, *rest,
-                KH=kernel_h, KW=kernel_w, SIGN=window.sign, LONG=extent > LARGEST_SHORT_OFFSET, **constants,
-            )  # fmt: skip
+        constants |= {"KH": kernel_h, "KW": kernel_w, "SIGN": window.sign}
+        _launch(kernel, grid, tensors, *strides, sizes, steps, *rest, **constants)
+
+    def tiling(self, backward: bool) -> Tiling | None:
+        return tiling_for(tuple(self.input_size), tuple(self.weight_size), self.window, self.channels_last, backward)
 
     def blocks(self, images: Tensor, size: int = _BLOCK) -> tuple[int, int, dict[str, Any]]:
         """How many blocks of pixels and of channels cover `images`, and their shape."""
@@ -62,8 +71,25 @@ def takes_volumes(beta: float) -> bool:
     return False
 
 
+def _forward_tiles(
+    input: Tensor, weight: Tensor, output: Tensor, winners: Tensor | None, tiling: Tiling, sign: int
+) -> None:
+    elements = weight.flatten(1)
+    if tiling.channels_last:  # neighbouring threads read neighbouring channels' weights
+        elements = elements.T.contiguous().T
+    cover = tiling.cover(output.shape)
+    programs = cdiv(cover[0] * output.shape[1] // tiling.depth, FORWARD_THREADS)
+    _launch(
+        tiled_kernels.forward_tiles, (programs,), (input, elements, output, winners), *input.shape[2:],
+        *output.shape[2:], *cover, *input.stride(), *output.stride(), *elements.stride(),
+        T=tiling, SIGN=sign, THREADS=FORWARD_THREADS, num_warps=FORWARD_THREADS // _WARP,
+    )  # fmt: skip
+
+
 def forward(input: Tensor, weight: Tensor, output: Tensor, state: Tensor | None, window: Window, beta: float) -> None:
     problem = _Problem(input.shape, weight.shape, window, is_channels_last(input))
+    if not beta and (tiling := problem.tiling(backward=False)):
+        return _forward_tiles(input, weight, output, state, tiling, window.sign)
     pixel_blocks, channel_blocks, shape = problem.blocks(output)
     tensors = input, weight, output, state, weight.new_full((1,), beta) if beta else None
     problem.launch(
@@ -100,6 +126,40 @@ def _gather(problem: _Problem, sources: Sequence[Any], dtype: torch.dtype, wante
     return grad_input, grad_weight
 
 
+def _channel_lanes(channels: int) -> int:
+    """As many of a warp's threads as leave the fewest idle, but enough to fill a sector of memory."""
+    return next_power_of_2(channels) if channels <= 8 else min((_WARP, 16, 8), key=lambda lanes: -channels % lanes)
+
+
+def _backward_tiles(
+    problem: _Problem, grad: Tensor, winners: Tensor, tiling: Tiling, wanted: Sequence[bool]
+) -> Gradients:
+    size, cover = problem.input_size, tiling.cover(problem.input_size)
+    lanes = _channel_lanes(size[1]) if tiling.channels_last else 1
+    blocks, channel_blocks = cdiv(cover[0] * lanes, BACKWARD_THREADS), cdiv(size[1], lanes)
+    blocks_per_run = max(1, blocks * channel_blocks // BACKWARD_PROGRAMS) if tiling.outputs == 1 else 1
+    runs = cdiv(blocks, blocks_per_run)
+    grad_input = empty_images(size, winners, grad.dtype) if wanted[0] else None
+    parts = runs, tiling.kernel_h * tiling.kernel_w, tiling.outputs, tiling.groups, tiling.inputs
+    sums = grad.new_empty(parts, dtype=compute_dtype(grad.dtype)) if wanted[1] else None
+    _launch(
+        tiled_kernels.backward_tiles, (runs * channel_blocks,), (grad, winners.view(torch.uint8), grad_input, sums),
+        *size[2:], *grad.shape[2:], *cover, *grad.stride(), *winners.stride(),
+        *(winners if grad_input is None else grad_input).stride(), blocks_per_run,
+        T=tiling, SIGN=problem.window.sign, THREADS=BACKWARD_THREADS, LANES=lanes, num_warps=BACKWARD_THREADS // _WARP,
+    )  # fmt: skip
+    return grad_input, None if sums is None else sums.permute(0, 3, 2, 4, 1).sum(0).reshape(problem.weight_size)
+
+
+def _has_atomics(tensor: Tensor) -> bool:
+    """Triton's atomic additions name a memory order, which NVIDIA's GPUs have had since sm_70."""
+    if knobs.runtime.interpret:
+        return True
+    with torch.cuda.device_of(tensor):
+        target = runtime.driver.active.get_current_target()
+    return bool(target.backend != "cuda" or target.arch >= 70)
+
+
 def hard_backward(
     grad: Tensor,
     winners: Tensor,
@@ -109,7 +169,10 @@ def hard_backward(
     wanted: Sequence[bool],
 ) -> Gradients:
     problem = _Problem(input_size, weight_size, window, is_channels_last(winners))
-    if math.prod(weight_size[1:]) <= _GATHERED_TAPS or torch.are_deterministic_algorithms_enabled():
+    few_taps = math.prod(weight_size[1:]) <= UNROLLED_TAPS  # past this, visiting each costs more than atomic additions
+    if few_taps and (tiling := problem.tiling(backward=True)):
+        return _backward_tiles(problem, grad, winners, tiling, wanted)
+    if few_taps or torch.are_deterministic_algorithms_enabled() or not _has_atomics(grad):
         return _gather(problem, (grad, winners, None, None, None), grad.dtype, wanted)
     dtype, (pixel_blocks, channel_blocks, shape) = compute_dtype(grad.dtype), problem.blocks(grad)
     copies = _copies(weight_size, min(pixel_blocks, 32))

@@ -1,4 +1,7 @@
-"""The operator in Triton. A program works on a block of `PIXELS` pixels by `CHANNELS` channels.
+"""The operator in Triton, for any window and for the soft maximum. `tiled_kernels.py` has the common cases.
+
+A program works on a block of `CHANNELS` channels by `PIXELS` pixels. Pixels come last because Triton spreads a warp
+along the last axis, unless it can see that another is contiguous.
 
 `sizes` is (images, height, width, output height, output width, inputs a group, outputs a group, groups),
 and `window` is (stride, padding before, dilation), each down and then across. With `SHARED`, a block lies
@@ -22,7 +25,7 @@ def _numbers(block, SIZE: tl.constexpr, LONG: tl.constexpr):
 
 @triton.jit
 def _pixels(block, images, height, width, PIXELS: tl.constexpr, LONG: tl.constexpr):
-    pixel = _numbers(block, PIXELS, LONG)[:, None]
+    pixel = _numbers(block, PIXELS, LONG)[None, :]
     image = pixel // width // height
     return image, pixel // width % height, pixel % width, image < images
 
@@ -32,10 +35,10 @@ def _channels(block, per_group, groups, CHANNELS: tl.constexpr, SHARED: tl.const
     """Each channel's group, its place in the group, and whether it exists."""
     if SHARED:
         blocks = (per_group + CHANNELS - 1) // CHANNELS
-        member = _numbers(block % blocks, CHANNELS, LONG)[None, :]
-        return _numbers(block // blocks, 1, LONG)[None, :], member, member < per_group
+        member = _numbers(block % blocks, CHANNELS, LONG)[:, None]
+        return _numbers(block // blocks, 1, LONG)[:, None], member, member < per_group
     else:
-        channel = _numbers(block, CHANNELS, LONG)[None, :]
+        channel = _numbers(block, CHANNELS, LONG)[:, None]
         return channel // per_group, channel % per_group, channel < per_group * groups
 
 
@@ -57,20 +60,16 @@ def _share(value, best, beta):
 
 
 @triton.jit
-def forward(
-    input, weight, output, state, betas, input_strides, output_strides, sizes, window, channel_blocks,
-    KH: tl.constexpr, KW: tl.constexpr, SIGN: tl.constexpr, SOFT: tl.constexpr, TRACK: tl.constexpr,
-    PIXELS: tl.constexpr, CHANNELS: tl.constexpr, SHARED: tl.constexpr, LONG: tl.constexpr,
+def _slide(
+    input, element, output, state, betas, input_strides, output_strides, sizes, window,
+    image, group, channel, row, column, is_pixel, is_channel,
+    TAP: tl.constexpr, KH: tl.constexpr, KW: tl.constexpr, SIGN: tl.constexpr, SOFT: tl.constexpr, TRACK: tl.constexpr,
 ):  # fmt: skip
-    """`state` gets the winners or, if `SOFT`, the sum of each window's shares."""
-    block = tl.program_id(0)
-    image, row, column, is_pixel = _pixels(block // channel_blocks, sizes[0], sizes[3], sizes[4], PIXELS, LONG)
-    group, member, is_channel = _channels(block % channel_blocks, sizes[6], sizes[7], CHANNELS, SHARED, LONG)
-    channel = group * sizes[6] + member
-    element = weight + channel * sizes[5] * (KH * KW)
-    best = tl.full((PIXELS, CHANNELS), -float("inf"), weight.dtype.element_ty)
+    """Computes and stores the outputs given, a tap at a time. `TAP` is the stride of their elements."""
+    is_output = is_pixel & is_channel
+    best = tl.full(is_output.shape, -float("inf"), element.dtype.element_ty)
     total = tl.zeros_like(best)
-    winner = tl.full((PIXELS, CHANNELS), -1, tl.int32)
+    winner = tl.full(is_output.shape, -1, tl.int32)
     for sweep in tl.static_range(2 if SOFT else 1):
         for source in range(sizes[5]):
             for down in range(KH):
@@ -81,7 +80,7 @@ def forward(
                     place = _offset(input_strides, image, group * sizes[5] + source, y, x)
                     pixel = tl.load(input + place, inside & (group < sizes[7]), other=0.0)
                     tap = (source * KH + down) * KW + across
-                    value = _sum(pixel, tl.load(element + tap, is_channel, other=0.0), inside, SIGN)
+                    value = _sum(pixel, tl.load(element + tap * TAP, is_channel, other=0.0), inside, SIGN)
                     if sweep == 1:
                         total += _share(value, best, tl.load(betas))
                     elif TRACK and not SOFT:
@@ -93,9 +92,26 @@ def forward(
         total = tl.maximum(total, 1.0)
         best += tl.log(total) / tl.load(betas)
     place = _offset(output_strides, image, channel, row, column)
-    tl.store(output + place, (SIGN * best).to(output.dtype.element_ty), is_pixel & is_channel)
+    tl.store(output + place, (SIGN * best).to(output.dtype.element_ty), is_output)
     if TRACK:
-        tl.store(state + place, (total if SOFT else winner).to(state.dtype.element_ty), is_pixel & is_channel)
+        tl.store(state + place, (total if SOFT else winner).to(state.dtype.element_ty), is_output)
+
+
+@triton.jit
+def forward(
+    input, weight, output, state, betas, input_strides, output_strides, sizes, window, channel_blocks,
+    KH: tl.constexpr, KW: tl.constexpr, SIGN: tl.constexpr, SOFT: tl.constexpr, TRACK: tl.constexpr,
+    PIXELS: tl.constexpr, CHANNELS: tl.constexpr, SHARED: tl.constexpr, LONG: tl.constexpr,
+):  # fmt: skip
+    """`state` gets the winners or, if `SOFT`, the sum of each window's shares."""
+    block = tl.program_id(0)
+    image, row, column, is_pixel = _pixels(block // channel_blocks, sizes[0], sizes[3], sizes[4], PIXELS, LONG)
+    group, member, is_channel = _channels(block % channel_blocks, sizes[6], sizes[7], CHANNELS, SHARED, LONG)
+    channel = group * sizes[6] + member
+    _slide(
+        input, weight + channel * sizes[5] * (KH * KW), output, state, betas, input_strides, output_strides, sizes,
+        window, image, group, channel, row, column, is_pixel, is_channel, 1, KH, KW, SIGN, SOFT, TRACK,
+    )  # fmt: skip
 
 
 @triton.jit
@@ -113,7 +129,7 @@ def gather_input_gradient(
     image, row, column, is_pixel = _pixels(block // channel_blocks, sizes[0], sizes[1], sizes[2], PIXELS, LONG)
     group, member, is_channel = _channels(block % channel_blocks, sizes[5], sizes[7], CHANNELS, SHARED, LONG)
     channel = group * sizes[5] + member
-    total = tl.zeros((PIXELS, CHANNELS), tl.float64 if result.dtype.element_ty == tl.float64 else tl.float32)
+    total = tl.zeros((CHANNELS, PIXELS), tl.float64 if result.dtype.element_ty == tl.float64 else tl.float32)
     if SOFT:
         pixel = tl.load(input + _offset(input_strides, image, channel, row, column), is_pixel & is_channel, other=0.0)
     for target in range(sizes[6]):
@@ -152,7 +168,7 @@ def gather_weight_gradient(
     channel = group * sizes[6] + member
     tap = _numbers(block // channel_blocks, TAPS, LONG)[None, None, :]
     is_weight = is_channel[:, :, None] & (tap < taps)
-    total = tl.zeros((PIXELS, CHANNELS, TAPS), sums.dtype.element_ty)
+    total = tl.zeros((CHANNELS, PIXELS, TAPS), sums.dtype.element_ty)
     if SOFT:
         height = tl.load(weight + channel[:, :, None] * taps + tap, is_weight, other=0.0)
     for step in range(blocks_per_run):
@@ -172,7 +188,7 @@ def gather_weight_gradient(
         else:
             total += tl.where(kept == tap, flow, 0.0)
     place = (channel[:, :, None] + run * (sizes[6] * sizes[7])) * taps + tap
-    tl.store(sums + place, SIGN * tl.sum(total, 0, keep_dims=True), is_weight)
+    tl.store(sums + place, SIGN * tl.sum(total, 1, keep_dims=True), is_weight)
 
 
 @triton.jit
