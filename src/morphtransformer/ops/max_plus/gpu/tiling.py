@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from ..window import Axis, Window
 
-UNROLLED_TAPS = 49  # with more for each output, an element past 5 x 5 is unrolled a row at a time
+UNROLLED_TAPS = 49  # a larger element is unrolled a row at a time
 BUSY_THREADS = 1 << 15  # two warps for each scheduler of a large GPU
 _LENGTHS = (16, 14, 8, 7, 4, 2, 1)  # most images are a power of two a side, or seven times one
 _LARGEST_TILE, _SMALLEST_TILE = 16, 4
@@ -90,7 +90,7 @@ def _side(length: int, axis: Axis, taps: int, results: int, pixels: int, backwar
     return Side(length, ragged, step, offsets, checked, uses)
 
 
-def _cost(down: Side, across: Side, depth: int, taps: int, size: Sequence[int]) -> float:
+def _cost(size: Sequence[int], taps: int, down: Side, across: Side, depth: int) -> float:
     """Roughly, instructions a result: for its taps, and for its share of the loads and of finding the tile."""
     results, loads = down.length * across.length * depth, len(down.offsets) * len(across.offsets)
     tiles = -(-size[2] // down.length) * -(-size[3] // across.length)
@@ -105,7 +105,7 @@ def tiling_for(
     output_size = window.output_size(input_size, weight_size)
     size, other = (input_size, output_size) if backward else (output_size, input_size)
     outputs, (inputs, kernel_h, kernel_w) = weight_size[0] // window.groups, weight_size[1:]
-    by_rows = inputs * kernel_h * kernel_w > UNROLLED_TAPS and kernel_h * kernel_w > 25
+    by_rows = kernel_h * kernel_w > UNROLLED_TAPS
     rows = 1 if by_rows else kernel_h
     if kernel_w > UNROLLED_TAPS:
         return None
@@ -124,7 +124,7 @@ def tiling_for(
     # Where neighbouring threads take neighbouring columns, the narrower a tile, the closer their accesses. But a loaded
     # pixel must serve several results: in other channels, or else in the rows below, or else in more columns.
     widest = 8 if channels_last else 1 if depths[0] > 2 else 4 if by_rows or size[2] == 1 else 2
-    choices: list[tuple[Side, Side, int]] = [
+    choices = [
         (down, across, depth)
         for across in sides(3, kernel_w, widest)
         for down in sides(2, rows, _LARGEST_TILE)
@@ -133,7 +133,7 @@ def tiling_for(
     ]
     if not choices:
         return None
-    down, across, depth = min(choices, key=lambda choice: _cost(*choice, taps=rows * kernel_w, size=size))
+    down, across, depth = min(choices, key=lambda choice: _cost(size, rows * kernel_w, *choice))
     # Pixel by pixel, so that no addition waits for the one before. Each result still meets its taps in rising order.
     unrolled = [
         (pixel, i * across.length + j, y * kernel_w + x)
