@@ -4,14 +4,14 @@
 
 A tap is one pixel against one weight, for one output. Real calls choose and compile the kernels, and `sass.py` follows
 a warp from the middle of each grid. `total` is its instructions, times all the threads launched, over the taps.
-`marginal` is what each tap added since the size before. The sectors are a mean over the warp's loads or stores: 32
-neighbouring float32 take 4 or 5, and 32 scattered ones 32. Torch's own kernels around a launch are not counted.
+`marginal` is what each tap added since the size before. The sectors are the most for one load or store: 32
+neighbouring float32 take 4 or 5, and 32 scattered ones 32. A vector of several values a thread takes more.
+Torch's own kernels around a launch are not counted.
 """
 
 import argparse
 import itertools
 import math
-import statistics
 import sys
 from pathlib import Path
 
@@ -49,8 +49,8 @@ def count(taps: int) -> dict:
         "total": executed / taps,
         "registers": max(registers for registers, _ in usage),
         "spilled_bytes": max(spilled for _, spilled in usage),
-        "load_sectors": statistics.fmean(loads),
-        "store_sectors": statistics.fmean(stores) if stores else "",
+        "load_sectors": max(loads),
+        "store_sectors": max(stores, default=""),
         "kernels": names,
     }
 

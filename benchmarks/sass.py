@@ -91,6 +91,7 @@ class Warp:
 
     def __init__(self, bank: bytes, program: tuple[int, ...]) -> None:
         self.values = {"RZ": 0, "URZ": 0, "SRZ": 0, "PT": 1, "UPT": 1, "SR_TID.X": np.arange(LANES)}
+        self.values |= {f"R{number}": 0 for number in range(255)}  # a partial write reads what was there
         self.values |= {f"SR_CTAID.{axis}": number for axis, number in zip("XYZ", program, strict=False)}
         self.values |= {
             f"c[0x0][{4 * i:#x}]": word for i, word in enumerate(memoryview(bank[: len(bank) & ~3]).cast("I"))
@@ -112,8 +113,10 @@ class Warp:
 
     def compute(self, name: str, flags: list[str], sources: list[str]) -> list:
         """What an instruction writes: its registers, and then its predicates."""
-        if name in ("MOV", "S2R", "S2UR", "R2UR", "LDC", "CS2R"):
+        if name in ("MOV", "S2R", "S2UR", "R2UR", "LDC", "CS2R", "LDL"):
             return [self[sources[0]], self[following(sources[0])] if "64" in flags or name == "CS2R" else 0]
+        if name == "HFMA2" and sources[:2] == ["-RZ", "RZ"]:  # sets a constant
+            return [int(np.float16([float(sources[3]), float(sources[2])]).view(np.uint32)[0])]
         a, b, c, d, e = [self[source] for source in sources] + [0] * (5 - len(sources))
         integer = (lambda word: word & WORD) if "U32" in flags else (lambda word: signed(word & WORD))
         match name:
@@ -171,6 +174,11 @@ class Warp:
 
     def execute(self, guard: str, name: str, flags: list[str], operands: list[str]) -> None:
         name = name.removeprefix("U")  # the same, on registers that a warp shares
+        if name == "STL":  # a spill
+            self.values.pop(operands[0], None)
+            if operands[1] in self.values:
+                self.values[operands[0]] = self[operands[1]]
+            return
         written = 1
         if operands and is_predicate(operands[0]):  # two predicates, or a predicate and a register
             written = 2
@@ -196,14 +204,13 @@ class Warp:
                 self.values.pop(target, None)
 
     def access(self, guard: str, name: str, flags: list[str], operands: list[str]) -> None:
-        """Note how many sectors a load or a store touches, unless that depends on the data."""
+        """Note how many sectors a load or a store touches. If its predicate is unknown, every thread takes part."""
         register, offset = re.search(r"\[(R\d+)\.64\+?(.*?)\]", "".join(operands)).groups()
-        if {register, following(register), guard.lstrip("!") or "PT"} <= self.values.keys():
-            addresses = (self[following(register)] << 32 | self[register]) + int(offset or "0", 16)
-            active = np.broadcast_to(self[guard or "PT"], LANES) > 0
-            if (touched := np.broadcast_to(addresses, LANES)[active]).size:
-                assert not np.any(touched % next((size for bits, size in BYTES.items() if bits in flags), 4))
-                self.sectors[name].append(len(set(touched // SECTOR)))
+        addresses = (self[following(register)] << 32 | self[register]) + int(offset or "0", 16)
+        active = np.broadcast_to(self[guard] if guard.lstrip("!") in self.values else 1, LANES) > 0
+        if (touched := np.broadcast_to(addresses, LANES)[active]).size:
+            assert not np.any(touched % next((size for bits, size in BYTES.items() if bits in flags), 4))
+            self.sectors[name].append(len(set(touched // SECTOR)))
 
     def run(self, code: list[Instruction]) -> "Warp":
         """An instruction counts even if its predicate is false, since it is issued all the same."""

@@ -204,7 +204,7 @@ def scatter_gradients(
     channel = group * sizes[6] + member
     tap = tl.load(winners + _offset(state_strides, image, channel, row, column), is_pixel & is_channel, other=-1)
     tap = tap.to(tl.int32)
-    flow = tl.load(grad + _offset(grad_strides, image, channel, row, column), tap >= 0, other=0.0)
+    flow = tl.load(grad + _offset(grad_strides, image, channel, row, column), is_pixel & is_channel, other=0.0)
     if TO_INPUT:
         y = row * window[0] - window[2] + tap // KW % KH * window[4]
         x = column * window[1] - window[3] + tap % KW * window[5]
