@@ -56,15 +56,15 @@ def test_every_kind_of_gap_in_a_tile_is_filled_alike(tiles, tmp_path, no_report)
     np.testing.assert_allclose(usual, images.mean((0, 1, 2)), rtol=0.02)
     assert classifier.evaluate((marked[0], labels))["accuracy"] == classifier.metrics["accuracy"] == 1
     masked = np.ma.masked_array(images, gaps)
-    expected = classifier.predict_proba(
-        masked.astype(float).filled(masked.mean((1, 2), keepdims=True).filled(usual[1])) / 32767
-    )
+    means = masked.mean((1, 2), keepdims=True).filled(usual[1])
+    exact, rounded = (classifier.predict_proba(np.where(gaps, fill, images) / 32767) for fill in (means, means.round()))
     for number, tile in enumerate(np.where(gaps, 1999, images)):
         tifffile.imwrite(
             tmp_path / f"{number:02}.tif", tile, planarconfig="contig", extratags=[(42113, "s", 0, "1999")]
         )
-    for given_as in (*marked.values(), masked, np.where(gaps, np.nan, images / 32767), sorted(tmp_path.glob("*.tif"))):
-        np.testing.assert_allclose(classifier.predict_proba(given_as), expected, atol=2e-3)
+    for integers in (*marked.values(), masked, sorted(tmp_path.glob("*.tif"))):
+        np.testing.assert_allclose(classifier.predict_proba(integers), rounded, atol=1e-3)
+    np.testing.assert_allclose(classifier.predict_proba(np.where(gaps, np.nan, images / 32767)), exact, atol=1e-3)
     with pytest.raises(mt.InputError, match="only NaN or other no-data"):
         classifier.predict([np.full((12, 12, 6), -9999, np.int16)])
 
