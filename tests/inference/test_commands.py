@@ -185,12 +185,24 @@ def test_a_users_network_exports(tmp_path, dynamo):
         mt.nn.Erosion2d(2, 4, (2, 3), stride=2, groups=2, beta=3),
         mt.nn.Opening2d(4, 3, 2, footprint=torch.eye(2)),
         mt.nn.Dilation2d(4, 4, 2, padding=0, dilation=2, groups=4),
+        mt.nn.Dilation2d(4, 4, (1, 3), groups=4, beta=2),
         mt.nn.Erosion2d(4, 4, 2, stride=2, groups=4),
     ).eval()
     x = torch.randn(2, 2, 9, 8)
     torch.onnx.export(model, (x,), tmp_path / "a.onnx", input_names=["x"], dynamo=dynamo)
     (found,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"x": x.numpy()})
     np.testing.assert_allclose(found, model(x).detach(), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_an_exported_layer_takes_other_sizes(tmp_path, dynamo):
+    layer, free = mt.nn.Erosion2d(3, 3, 3, stride=2, groups=3).eval(), {"input": {0: "n", 2: "height", 3: "width"}}
+    options = {"input_names": ["input"], "dynamic_axes": free, "dynamo": dynamo}
+    torch.onnx.export(layer, (torch.randn(2, 3, 9, 8),), tmp_path / "a.onnx", **options)
+    x = torch.randn(3, 3, 6, 13)
+    (found,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, {"input": x.numpy()})
+    np.testing.assert_allclose(found, layer(x).detach(), atol=1e-5)
 
 
 def test_help_does_not_wait_for_torch():

@@ -1,8 +1,9 @@
 """The operator in standard ONNX operators: a slice, a sum and a maximum for each place in the window."""
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -12,46 +13,71 @@ from .volumes import fold
 from .window import Window
 
 
+def _is_pooling(weight: Tensor, window: Window) -> bool:
+    rows, columns = int(weight.shape[2]), int(weight.shape[3])
+    steps = window.stride_h, window.stride_w, window.dilation_h, window.dilation_w
+    sides = window.left, window.right, window.top, window.bottom
+    return steps == (rows, columns, 1, 1) and sides == (0, columns - 1, 0, rows - 1)
+
+
+def _pooled(signed: Tensor, weight: Tensor, window: Window) -> Tensor:
+    """Each pixel meets one tap only, and a max pool is quicker than strided slices."""
+    _, _, height, width = window.output_size(signed.shape, weight.shape)
+    heights = weight.transpose(0, 1).repeat(1, 1, height, width)[..., : signed.shape[2], : signed.shape[3]]
+    return functional.max_pool2d(signed + heights, (window.stride_h, window.stride_w), ceil_mode=True)
+
+
+def _places(weight: Tensor, window: Window, size: Sequence[int]) -> Iterator[tuple[slice, slice, Tensor]]:
+    """For each place in the window: its rows and columns of the padded image, and its `[out, in]` weights."""
+    _, _, height, width = window.output_size(size, weight.shape)
+    for row, column in itertools.product(range(weight.shape[2]), range(weight.shape[3])):
+        top, left = row * window.dilation_h, column * window.dilation_w
+        rows = slice(top, top + (height - 1) * window.stride_h + 1, window.stride_h)
+        columns = slice(left, left + (width - 1) * window.stride_w + 1, window.stride_w)
+        yield rows, columns, weight[:, :, row, column]
+
+
+def _maximum(sums: list[Tensor], beta: float, axis: int | None = None) -> Tensor:
+    """Over the list, and over `axis` of each tensor, which stays with a size of 1."""
+    best = functools.reduce(torch.maximum, (each if axis is None else each.amax(axis, True) for each in sums))
+    if not beta:
+        return best
+    shift = torch.where(best.isfinite(), best, 0)
+    shares = (torch.exp((each - shift) * beta) for each in sums)
+    total = functools.reduce(torch.add, (each if axis is None else each.sum(axis, True) for each in shares))
+    return shift + total.log() / beta
+
+
+def _per_channel(signed: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
+    """ONNX Runtime pays for each unbroken run that it slices or adds. Channels-last rows make the runs long."""
+    sides = 0, 0, window.left, window.right, window.top, window.bottom
+    padded = functional.pad(signed.permute(0, 2, 3, 1), sides, value=-math.inf)
+    width = window.output_size(signed.shape, weight.shape)[3]
+    places = _places(weight, window, signed.shape)
+    sums = [padded[:, rows, columns] + heights.T.repeat(width, 1) for rows, columns, heights in places]
+    return _maximum(sums, beta).permute(0, 3, 1, 2)
+
+
+def _across_channels(signed: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
+    padded = functional.pad(signed, (window.left, window.right, window.top, window.bottom), value=-math.inf)
+    sums = [  # [N, groups, out, in, H, W]
+        padded[:, :, rows, columns].unflatten(1, (window.groups, 1, -1))
+        + heights[:, :, None, None].unflatten(0, (window.groups, -1))
+        for rows, columns, heights in _places(weight, window, signed.shape)
+    ]
+    return _maximum(sums, beta, axis=3).flatten(1, 3)
+
+
 def max_plus(input: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
     if input.dim() == 5:
         padded = functional.pad(input, (0, 0, 0, 0, window.front, window.back), value=-window.sign * math.inf)
         planes = max_plus(fold(padded, weight.shape[2], window), weight.flatten(1, 2), window, beta)
         return planes.unflatten(0, (input.shape[0], -1)).transpose(1, 2)
-    _, _, height, width = window.output_size(input.shape, weight.shape)
     signed = input.to(weight.dtype) if window.sign > 0 else -input.to(weight.dtype)
-    per_channel = weight.shape[0] == window.groups and weight.shape[1] == 1
-    kernel = (int(weight.shape[2]), int(weight.shape[3]))
-    is_pooling = (window.stride_h, window.stride_w) == kernel and window.dilation_h == window.dilation_w == 1
-    sides = window.left, window.right, window.top, window.bottom
-    if per_channel and is_pooling and not beta and sides == (0, kernel[1] - 1, 0, kernel[0] - 1):
-        # Each pixel meets one tap only, and a max pool is several times quicker than strided slices.
-        heights = weight.transpose(0, 1).repeat(1, 1, height, width)[..., : input.shape[2], : input.shape[3]]
-        best = functional.max_pool2d(signed + heights, kernel, ceil_mode=True)
-        return (best if window.sign > 0 else -best).to(input.dtype)
-    padded = functional.pad(signed, sides, value=-math.inf)
-
-    def sums() -> Iterator[Tensor]:
-        for row, column in itertools.product(range(weight.shape[2]), range(weight.shape[3])):
-            top, left = row * window.dilation_h, column * window.dilation_w
-            seen = padded[
-                ...,
-                top : top + (height - 1) * window.stride_h + 1 : window.stride_h,
-                left : left + (width - 1) * window.stride_w + 1 : window.stride_w,
-            ]
-            heights = weight[:, :, row, column, None, None]
-            if per_channel:
-                yield seen + heights[:, 0]
-            else:  # [N, groups, out, in, H, W]
-                yield seen.unflatten(1, (window.groups, 1, -1)) + heights.unflatten(0, (window.groups, -1))
-
-    first, *others = (value if per_channel else value.amax(3) for value in sums())
-    best = first
-    for other in others:
-        best = torch.maximum(best, other)
-    if beta:
-        shift = torch.where(best.isfinite(), best, 0)
-        shares = (torch.exp((value - (shift if per_channel else shift.unsqueeze(3))) * beta) for value in sums())
-        total = sum((share if per_channel else share.sum(3) for share in shares), torch.zeros_like(best))
-        best = shift + total.log() / beta
-    best = best if per_channel else best.flatten(1, 2)
+    if weight.shape[0] != window.groups or weight.shape[1] != 1:
+        best = _across_channels(signed, weight, window, beta)
+    elif not beta and _is_pooling(weight, window):
+        best = _pooled(signed, weight, window)
+    else:
+        best = _per_channel(signed, weight, window, beta)
     return (best if window.sign > 0 else -best).to(input.dtype)
