@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch
 from common import RESULTS, record
-from operators import ACROSS, PER_CHANNEL, one_pass
+from operators import ACROSS, LARGE_ACROSS, LARGE_PER_CHANNEL, PER_CHANNEL, one_pass
 
 from morphtransformer.functional import dilation2d
 
@@ -36,7 +36,8 @@ def compile_cell(shape: tuple[int, ...], per_channel: bool, layout: torch.memory
 
 def compile_cells(device: str) -> None:
     """Fill Triton's cache for the operators' table. One kernel after another would take all its time."""
-    cells = [(shape, True) for shape in PER_CHANNEL] + [(shape, False) for shape in ACROSS]
+    cells = [(shape, True) for shape in PER_CHANNEL + LARGE_PER_CHANNEL]
+    cells += [(shape, False) for shape in ACROSS + LARGE_ACROSS]
     layouts = torch.contiguous_format, torch.channels_last
     with multiprocessing.get_context("spawn").Pool(WORKERS) as pool:
         pool.starmap(compile_cell, [(*cell, layout, device) for cell in cells for layout in layouts], chunksize=1)

@@ -2,10 +2,8 @@
 
 import ctypes
 import functools
-import importlib.util
 import os
 import platform
-import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -48,12 +46,6 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return (
         device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
     )
-
-
-def has_triton() -> bool:
-    """Triton builds its launcher with the system's C compiler, and cannot run without one."""
-    compilers = (os.environ.get("CC", "gcc"), "clang")
-    return bool(importlib.util.find_spec("triton")) and any(map(shutil.which, compilers))
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import csv
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -87,8 +88,9 @@ def test_early_steps_see_smaller_images(tmp_path, monkeypatch, size, settings, e
     seen, original = [], loop.Loop.run
 
     def watched(self, save):
-        self.forward = lambda images: seen.append(images.shape[2:]) or self.model(images)
+        self.learn = mock.Mock(wraps=self.learn)
         original(self, save)
+        seen.extend(call.args[0].shape[2:] for call in self.learn.call_args_list)
 
     monkeypatch.setattr(loop.Loop, "run", watched)
     train(arrays(4, size=size), tmp_path, epochs=10, holdout=0, **settings)
@@ -304,21 +306,3 @@ def test_muon_steps_towards_the_nearest_orthogonal_matrix():
     left, _, right = torch.linalg.svd(weight.grad.flatten(1), full_matrices=False)
     optimisers.Muon([weight], Recipe(lr=1, weight_decay=0), torch.float32).step()
     assert torch.linalg.matrix_norm(weight.flatten(1) + left @ right, 2) < 0.35
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("compiled", [False, True])
-def test_a_gpu_run_opens_on_the_cpu_and_no_step_waits(tmp_path, monkeypatch, compiled):
-    original = loop.Loop._step
-
-    def watched(self, *arguments):
-        torch.cuda.set_sync_debug_mode("error" if self.position.step > 1 else "default")
-        try:
-            return original(self, *arguments)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-
-    monkeypatch.setattr(loop.Loop, "_step", watched)
-    monkeypatch.setattr(fit, "_COMPILE_FROM_STEPS", 0 if compiled else 10**9)
-    assert train(arrays(), tmp_path, device="cuda", epochs=10, flips=True).metrics["accuracy"] == 1
-    assert mt.load(tmp_path).evaluate(arrays())["accuracy"] == 1

@@ -27,10 +27,17 @@ TORCH_BINARY = torch._C.__file__
 _library = torch.library.Library("morphtransformer", "DEF")
 _TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
 
-# Dense CPU tensors; not subclasses, wrappers of transforms, or views that are still to be negated.
-_DENSE = DispatchKeySet(DispatchKey.CPU) | DispatchKeySet(DispatchKey.AutocastCPU)
-_TRACKED = _DENSE | DispatchKeySet(DispatchKey.ADInplaceOrView) | DispatchKeySet(DispatchKey.AutogradCPU)
-_PLAIN_KEYS = {_DENSE.raw_repr(), _TRACKED.raw_repr()}
+
+def _dense_keys(device: str) -> set[int]:
+    """Of dense tensors; not subclasses, wrappers of transforms, or views that are still to be negated."""
+    own, autocast, autograd = (
+        DispatchKeySet(getattr(DispatchKey, kind + device)) for kind in ("", "Autocast", "Autograd")
+    )
+    tracked = own | autocast | autograd | DispatchKeySet(DispatchKey.ADInplaceOrView)
+    return {(own | autocast).raw_repr(), tracked.raw_repr()}
+
+
+_PLAIN_KEYS = _dense_keys("CPU") | _dense_keys("CUDA")
 
 _ASKED_FOR_TORCH = "MORPHTRANSFORMER_PLAIN_TORCH"
 _tracing = contextvars.ContextVar("tracing", default=False)  # torch hides a trace from the kernel that it calls

@@ -3,14 +3,16 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from typing import cast
 
 import numpy as np
 import torch
 from torch import nn
 
 from ..data.splits import TrainingData
-from ..devices import has_fast_bfloat16, has_triton
+from ..devices import has_fast_bfloat16
 from ..models import parameter_count
+from ..ops.triton_probe import triton_obstacle
 from ..progress import say
 from ..run.config import RunConfig
 from ..run.folder import Run
@@ -20,6 +22,7 @@ from .loop import Lesson, Loop
 from .optimisers import build_optimisers
 from .ranks import Ranks
 from .schedule import Position, Schedule
+from .step import ReplayedStep, Step
 from .summary import summary
 
 _WIDEST_STRIDE = 64  # of a whole network
@@ -74,10 +77,13 @@ def fit(
         ranks.on_first(start)
     scored = config.split.held_out_count + len(lesson.watched)
     schedule = Schedule(recipe, position, ranks, len(lesson.train), scored, began)
-    loop = Loop(lesson, config, optimisers, precision, schedule, ranks)
-    steps = (recipe.epochs or 0) * schedule.steps_per_epoch
-    is_long = steps >= _COMPILE_FROM_STEPS or (recipe.seconds or 0) >= _COMPILE_FROM_SECONDS
-    if ranks.device.type == "cuda" and is_long and has_triton():
-        loop.forward = torch.compile(lesson.learner, dynamic=False)
-    loop.run(save)
+    learner, kind = lesson.learner, Step
+    if ranks.device.type == "cuda" and not triton_obstacle():
+        if config.architecture:  # another library's network may wait for the GPU, or decide things on the host
+            kind = ReplayedStep
+        steps = (recipe.epochs or 0) * schedule.steps_per_epoch
+        if steps >= _COMPILE_FROM_STEPS or (recipe.seconds or 0) >= _COMPILE_FROM_SECONDS:
+            learner = cast(nn.Module, torch.compile(learner, dynamic=False))
+    learn = kind(learner, lesson.judge, recipe.label_smoothing, optimisers, precision, ranks)
+    Loop(lesson, config, learn, schedule).run(save)
     return position

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,14 +13,12 @@ from ..errors import InputError
 from ..run.config import RunConfig
 from .display import Display
 from .feeds import Feed
-from .ranks import Ranks
 from .schedule import Schedule, rate_at, work_at
+from .step import Judge, Step
 
 CHECKPOINT_SECONDS = 180.0  # inside a long epoch
 _LOOK_SECONDS = 0.5  # reading the loss waits for a GPU, so it is not done at every step
 _SETTLING_IMAGES, _UNSETTLED_STEPS = 1024, 40
-
-Judge = Callable[[Tensor, Tensor, float], tuple[Tensor, Tensor]]  # outputs, targets, smoothing: loss, accuracy
 
 
 class Lesson(NamedTuple):
@@ -40,23 +38,11 @@ def _seed_for(*numbers: int) -> int:
 
 
 class Loop:
-    def __init__(
-        self,
-        lesson: Lesson,
-        config: RunConfig,
-        optimisers: list[torch.optim.Optimizer],
-        precision: torch.dtype,
-        schedule: Schedule,
-        ranks: Ranks,
-    ) -> None:
+    def __init__(self, lesson: Lesson, config: RunConfig, learn: Step, schedule: Schedule) -> None:
         _, self.model, self.train, self.watched, self.judge, self.finish, self.save_seconds = lesson
-        self.forward: Callable[[Tensor], Tensor] = self.model  # or its compiled form
-        self.recipe, self.seed, self.optimisers, self.precision = config.recipe, config.seed, optimisers, precision
-        self.schedule, self.position, self.ranks = schedule, schedule.position, ranks
-        self.sums = torch.tensor(self.position.sums, device=ranks.device)
-
-    def _autocast(self) -> Any:
-        return torch.autocast(self.ranks.device.type, torch.bfloat16, enabled=self.precision == torch.bfloat16)
+        self.recipe, self.seed, self.learn, self.ranks = config.recipe, config.seed, learn, learn.ranks
+        self.schedule, self.position = schedule, schedule.position
+        self.sums = torch.tensor(self.position.sums, device=self.ranks.device)
 
     def _batches(self, epoch: int) -> np.ndarray:
         """This rank's share of each batch. The last batch is filled up from the first, so all are one size."""
@@ -71,18 +57,7 @@ class Loop:
         if self.ranks.device.type != "cpu":
             torch.get_device_module(self.ranks.device).manual_seed(seed)
         inputs, targets = self.train.augmented(chosen, epoch, self.schedule.done)
-        with self._autocast():
-            outputs = self.forward(inputs).float()
-        loss, accuracy = self.judge(outputs, targets, self.recipe.label_smoothing)
-        loss.backward()
-        self.ranks.average(p.grad for p in self.model.parameters() if p.grad is not None)
-        rate = rate_at(self.recipe, self.schedule.done)
-        for optimiser in self.optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak_lr"] * rate
-            optimiser.step()
-            optimiser.zero_grad()
-        return torch.stack([loss.detach(), accuracy])
+        return self.learn(inputs, targets, rate_at(self.recipe, self.schedule.done))
 
     @torch.no_grad()
     def _watch(self) -> list[float | None]:
@@ -94,7 +69,7 @@ class Loop:
         sums = torch.zeros(2, device=self.ranks.device)
         for start in range(0, len(mine), self.recipe.batch_size):
             inputs, targets = self.watched.plain(mine[start : start + self.recipe.batch_size])
-            with self._autocast():
+            with self.learn.autocast():
                 outputs = self.model(inputs).float()
             sums += torch.stack(self.judge(outputs, targets, 0.0)) * len(targets)
         self.model.train()
@@ -104,7 +79,7 @@ class Loop:
     def _settle_norms(self, batches: np.ndarray) -> None:
         """Measure BatchNorm's statistics afresh: running averages lag the weights, most of all in short runs."""
         chosen = batches[: math.ceil(_SETTLING_IMAGES / self.recipe.batch_size)]
-        with self._autocast():
+        with self.learn.autocast():
             update_bn(map(self.train.inputs, chosen), self.model)
 
     def _refuse_nan(self, values: list[Tensor]) -> None:

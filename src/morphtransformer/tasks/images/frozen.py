@@ -14,8 +14,9 @@ from ...inference.ridge import Probe, class_weights, solve_probe
 from ...models.backbone import BackboneNetwork
 from ...models.head import SPOTTERS, EachSpotter
 from ...run.recipe import Recipe
-from ...training.loop import Judge, Lesson
+from ...training.loop import Lesson
 from ...training.ranks import Ranks
+from ...training.step import Judge
 from .features import FeatureFeed, fit_projection
 
 SAVE_SECONDS = 60.0  # saving a backbone takes longer than an epoch of its head
