@@ -2,8 +2,8 @@
 
 import torch
 from torch import Tensor
-from triton import cdiv, next_power_of_2
 
+from ...triton_launch import cdiv, launch, next_power_of_2
 from .. import reference
 from . import triton_kernels
 
@@ -19,10 +19,10 @@ def _lower_envelope(heights: Tensor, weight: float) -> Tensor:
         return reference.lower_envelope(heights, weight)
     heights = heights.contiguous()
     envelope, block = torch.empty_like(heights), min(_BLOCK, next_power_of_2(length))
-    with torch.cuda.device_of(heights):
-        triton_kernels.lower_envelope[(cdiv(lines, _TILE // block), cdiv(length, block))](
-            heights, envelope, heights.new_full((1,), weight), lines, length, LINES=_TILE // block, BLOCK=block
-        )
+    launch(
+        triton_kernels.lower_envelope, (cdiv(lines, _TILE // block), cdiv(length, block)),
+        (heights, envelope, heights.new_full((1,), weight)), lines, length, LINES=_TILE // block, BLOCK=block,
+    )  # fmt: skip
     return envelope
 
 

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 import torch
 from torch import Tensor
-from triton import cdiv
 
+from ...triton_launch import cdiv, launch
 from .. import tables
 from ..tables import Table
 from ..window import neutral
@@ -25,13 +25,13 @@ def _on_device(offsets: bytes, device: torch.device) -> Tensor:
 
 def _run_pass(source: Table, offsets: np.ndarray, target: Table, sign: int, joins: bool) -> None:
     reads, writes = (t.view(torch.uint8) if t.dtype == torch.bool else t for t in (source.values, target.values))
-    with torch.cuda.device_of(reads):
-        triton_kernels.best_at_offsets[(cdiv(writes.numel(), _BLOCK),)](
-            reads, source.winners, writes, target.winners, _on_device(offsets.tobytes(), reads.device), len(offsets),
-            writes.numel(), tuple(reads.shape[1:]), tuple(writes.shape[1:]),
-            SIGN=sign, NEUTRAL=+neutral(target.values.dtype, sign), JOINS=joins, TRACK=target.winners is not None,
-            LONG=max(reads.numel(), writes.numel()) > LARGEST_SHORT_OFFSET, BLOCK=_BLOCK,
-        )  # fmt: skip
+    launch(
+        triton_kernels.best_at_offsets, (cdiv(writes.numel(), _BLOCK),),
+        (reads, source.winners, writes, target.winners, _on_device(offsets.tobytes(), reads.device)), len(offsets),
+        writes.numel(), tuple(reads.shape[1:]), tuple(writes.shape[1:]),
+        SIGN=sign, NEUTRAL=+neutral(target.values.dtype, sign), JOINS=joins, TRACK=target.winners is not None,
+        LONG=max(reads.numel(), writes.numel()) > LARGEST_SHORT_OFFSET, BLOCK=_BLOCK,
+    )  # fmt: skip
 
 
 forward = functools.partial(tables.forward, _run_pass, _OFFSETS_A_PASS)

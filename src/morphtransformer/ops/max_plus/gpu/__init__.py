@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from triton import cdiv, knobs, next_power_of_2, runtime
+from triton import knobs, runtime
 
+from ...triton_launch import cdiv, launch, next_power_of_2
 from ..window import Gradients, Window, compute_dtype, empty_images, is_channels_last
 from . import tiled_kernels, triton_kernels
 from .tiling import UNROLLED_TAPS, Tiling, tiling_for
@@ -26,8 +27,7 @@ BACKWARD_PROGRAMS = 4096  # each is one warp
 def _launch(kernel: Any, grid: tuple[int, ...], tensors: Sequence[Tensor | None], *rest: Any, **constants: Any) -> None:
     present = [tensor for tensor in tensors if tensor is not None]
     extent = max(max(t.numel(), t.untyped_storage().nbytes() // t.itemsize) for t in present)
-    with torch.cuda.device_of(present[0]):
-        kernel[grid](*tensors, *rest, LONG=extent > LARGEST_SHORT_OFFSET, **constants)
+    launch(kernel, grid, tensors, *rest, LONG=extent > LARGEST_SHORT_OFFSET, **constants)
 
 
 class _Problem(NamedTuple):

@@ -1,9 +1,8 @@
 """The GPU back end: the rounds of the plain-torch one, with a single launch for each direction."""
 
-import torch
 from torch import Tensor
-from triton import cdiv, next_power_of_2
 
+from ...triton_launch import cdiv, launch, next_power_of_2
 from .. import reference
 from ..neighbours import Step
 from . import triton_kernels
@@ -18,11 +17,10 @@ def _sweep(levels: Tensor, caps: Tensor, step: Step) -> None:
     along = axes.pop(lead)
     outer, inner = [(1, 0, 0)] * (2 - len(axes)) + axes
     lines, block = levels.numel() // along[0], min(_BLOCK, next_power_of_2(max(along[0], 2)))
-    with torch.cuda.device_of(levels):
-        triton_kernels.sweep[(cdiv(lines, _TILE // block),)](
-            levels, caps, lines, levels.stride(0), *along, *outer, *inner,
-            LINES=_TILE // block, BLOCK=block, PASSES=block.bit_length() - 1,
-        )  # fmt: skip
+    launch(
+        triton_kernels.sweep, (cdiv(lines, _TILE // block),), (levels, caps), lines, levels.stride(0),
+        *along, *outer, *inner, LINES=_TILE // block, BLOCK=block, PASSES=block.bit_length() - 1,
+    )  # fmt: skip
 
 
 def spread(seed: Tensor | None, mask: Tensor, output: Tensor, ndim: int, connectivity: int) -> bool:

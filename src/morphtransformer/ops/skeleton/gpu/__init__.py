@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
-from triton import cdiv
 
+from ...triton_launch import cdiv, launch
 from ..stages import Stage
 from . import triton_kernels
 
@@ -15,9 +14,8 @@ _BLOCK = 512
 
 def run(stage: Stage, ndim: int, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     total = inputs[0].numel()
-    with torch.cuda.device_of(inputs[0]):
-        getattr(triton_kernels, stage.__name__)[(cdiv(total, _BLOCK),)](
-            *inputs, *outputs, total, tuple(inputs[0].shape[1:]),
-            NDIM=ndim, LONG=total > LARGEST_SHORT_OFFSET, BLOCK=_BLOCK,
-            enable_fp_fusion=False,  # a fused product would round differently, and move the kinks of the relus
-        )  # fmt: skip
+    launch(
+        getattr(triton_kernels, stage.__name__), (cdiv(total, _BLOCK),), (*inputs, *outputs),
+        total, tuple(inputs[0].shape[1:]), NDIM=ndim, LONG=total > LARGEST_SHORT_OFFSET, BLOCK=_BLOCK,
+        enable_fp_fusion=False,  # a fused product would round differently, and move the kinks of the relus
+    )  # fmt: skip
