@@ -1,5 +1,6 @@
 """Running a window's passes on whole tensors, for the back ends that do one pass at a time."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .passes import passes_of, reaches
-from .window import Window, comparable, from_comparable, neutral, three_axes
+from .window import Triple, Window, comparable, from_comparable, neutral, three_axes
 
 
 class Table(NamedTuple):
@@ -24,9 +25,26 @@ class Table(NamedTuple):
 RunPass = Callable[[Table, np.ndarray, Table, int, bool], None]
 
 
-def _empty(like: Table, extent: np.ndarray) -> Table:
-    size = (len(like.values), *extent.tolist())
+def _empty(like: Table, extent: Triple) -> Table:
+    size = (len(like.values), *extent)
     return Table(like.values.new_empty(size), None if like.winners is None else like.winners.new_empty(size))
+
+
+@functools.lru_cache(maxsize=128)
+def _plan(window: Window, most: int, extent: Triple) -> list[tuple[np.ndarray, Triple | None]]:
+    """Each pass's offsets into the latest table, and the extent of the one it makes; None if it adds to the result."""
+    passes, start, end = passes_of(window, most), np.zeros(3, np.int64), np.array(extent)
+    needs = reaches(passes)
+    plan: list[tuple[np.ndarray, Triple | None]] = []
+    for number, (offsets, collects) in enumerate(passes):
+        if collects:
+            plan.append((offsets - start, None))
+        else:  # only where the new table can hold a pixel, and a later pass will look
+            low, high = needs[number + 1]
+            new_start, end = np.maximum(start - offsets.max(0), low), np.minimum(end - offsets.min(0), high + extent)
+            plan.append((offsets + new_start - start, tuple(np.maximum(end - new_start, 1).tolist())))
+            start = new_start
+    return plan
 
 
 def forward(
@@ -43,18 +61,15 @@ def forward(
         output.view_as(table.values) if in_place else torch.empty_like(table.values),
         None if winners is None else winners.view_as(table.values),
     )
-    passes, start, end, joins = passes_of(window, most), np.zeros(3, np.int64), np.array(extent), False
-    needs = reaches(passes)
-    for number, (offsets, collects) in enumerate(passes):
-        if collects:
-            run_pass(table, offsets - start, result, sign, joins)
+    joins = False
+    for offsets, new_extent in _plan(window, most, extent):
+        if new_extent is None:
+            run_pass(table, offsets, result, sign, joins)
             joins = True
-        else:  # only where the new table can hold a pixel, and a later pass will look
-            low, high = needs[number + 1]
-            new_start, end = np.maximum(start - offsets.max(0), low), np.minimum(end - offsets.min(0), high + extent)
-            wider = _empty(table, np.maximum(end - new_start, 1))
-            run_pass(table, offsets + new_start - start, wider, sign, False)
-            table, start = wider, new_start
+        else:
+            wider = _empty(table, new_extent)
+            run_pass(table, offsets, wider, sign, False)
+            table = wider
     if not in_place:
         output.copy_(from_comparable(result.values, output.dtype).view(output.shape))
     if winners is not None:

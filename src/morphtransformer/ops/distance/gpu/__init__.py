@@ -7,7 +7,7 @@ from ...triton_launch import cdiv, launch, next_power_of_2
 from .. import reference
 from . import triton_kernels
 
-_CHUNK = 1 << 19  # elements; about 30 bytes are held for each
+_CHUNK = 1 << 23  # elements; about 30 bytes are held for each
 _BLOCK = 64  # places that share their candidates
 _TILE = 1024  # outputs a program
 _LONGEST = 1 << 14  # each block scans its whole line, so past this log2(length) passes do less work

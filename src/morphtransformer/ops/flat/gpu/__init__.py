@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ...triton_launch import cdiv, launch
+from ...triton_launch import cdiv, launch, next_power_of_2
 from .. import tables
 from ..tables import Table
 from ..window import neutral
 from . import triton_kernels
 
 LARGEST_SHORT_OFFSET = 2**31 - 2**20  # leaves room for the lanes past a tensor's end
-_BLOCK = 1024
-_OFFSETS_A_PASS = 8  # neighbouring loads come from the cache, while each pass goes through memory
+_TILE, _TILE_ROWS = 1024, 8  # pixels a program; and its rows, where the image has as many
+_OFFSETS_A_PASS = 9  # neighbouring loads come from the cache, while each pass goes through memory
 
 
 @functools.lru_cache(maxsize=1024)
@@ -25,12 +25,15 @@ def _on_device(offsets: bytes, device: torch.device) -> Tensor:
 
 def _run_pass(source: Table, offsets: np.ndarray, target: Table, sign: int, joins: bool) -> None:
     reads, writes = (t.view(torch.uint8) if t.dtype == torch.bool else t for t in (source.values, target.values))
+    images, depth, height, width = writes.shape
+    columns = min(next_power_of_2(width), _TILE // min(next_power_of_2(height), _TILE_ROWS))
+    rows = min(next_power_of_2(height), _TILE // columns)
     launch(
-        triton_kernels.best_at_offsets, (cdiv(writes.numel(), _BLOCK),),
+        triton_kernels.best_at_offsets, (images * depth * cdiv(height, rows) * cdiv(width, columns),),
         (reads, source.winners, writes, target.winners, _on_device(offsets.tobytes(), reads.device)), len(offsets),
-        writes.numel(), tuple(reads.shape[1:]), tuple(writes.shape[1:]),
+        *reads.shape[1:], depth, height, width,
         SIGN=sign, NEUTRAL=+neutral(target.values.dtype, sign), JOINS=joins, TRACK=target.winners is not None,
-        LONG=max(reads.numel(), writes.numel()) > LARGEST_SHORT_OFFSET, BLOCK=_BLOCK,
+        LONG=max(reads.numel(), writes.numel()) > LARGEST_SHORT_OFFSET, ROWS=rows, COLUMNS=columns,
     )  # fmt: skip
 
 

@@ -1,4 +1,4 @@
-"""A pass in Triton, as `tables.RunPass` describes it. `LONG` makes offsets 64-bit."""
+"""A pass in Triton, as `tables.RunPass` describes it. A program has one tile. `LONG` makes offsets 64-bit."""
 
 # Triton reads a parameter's annotation as its machine type, so only the constants have one.
 # mypy: allow-untyped-defs, disable-error-code="valid-type"
@@ -7,39 +7,33 @@ import triton
 import triton.language as tl
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["count", "source_depth", "source_height", "depth", "height"])
 def best_at_offsets(
-    source, source_winners, target, target_winners, offsets, count, total, source_size, target_size,
-    SIGN: tl.constexpr, NEUTRAL: tl.constexpr, JOINS: tl.constexpr, TRACK: tl.constexpr, LONG: tl.constexpr,
-    BLOCK: tl.constexpr,
+    source, source_winners, target, target_winners, offsets, count, source_depth, source_height, source_width,
+    depth, height, width, SIGN: tl.constexpr, NEUTRAL: tl.constexpr, JOINS: tl.constexpr, TRACK: tl.constexpr,
+    LONG: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
 ):  # fmt: skip
-    block = tl.program_id(0)
+    tile = tl.program_id(0)
     if LONG:
-        block = block.to(tl.int64)
-    place = block * BLOCK + tl.arange(0, BLOCK)
-    exists = place < total
-    line = place // target_size[2]
-    plane = line // target_size[1]
-    image, depth, row, column = (
-        plane // target_size[0],
-        plane % target_size[0],
-        line % target_size[1],
-        place % target_size[2],
-    )
+        tile = tile.to(tl.int64)
+    down, across = tl.cdiv(height, ROWS), tl.cdiv(width, COLUMNS)
+    plane = tile // across // down
+    row = tile // across % down * ROWS + tl.arange(0, ROWS)[:, None]
+    column = tile % across * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    place, exists = (plane * height + row) * width + column, (row < height) & (column < width)
     stored = target.dtype.element_ty
     kind = tl.float32 if stored.is_fp16() or stored.is_bf16() else stored
-    best = tl.full((BLOCK,), NEUTRAL, kind)
+    best = tl.full((ROWS, COLUMNS), NEUTRAL, kind)
     if JOINS:
         best = tl.load(target + place, exists).to(kind)
     if TRACK:
         winner = tl.load(target_winners + place, exists & JOINS, 0)
     for number in range(count):
-        z = depth + tl.load(offsets + 3 * number)
+        z = plane % depth + tl.load(offsets + 3 * number)
         y = row + tl.load(offsets + 3 * number + 1)
         x = column + tl.load(offsets + 3 * number + 2)
-        inside = exists & (z >= 0) & (z < source_size[0]) & (y >= 0) & (y < source_size[1])
-        inside = inside & (x >= 0) & (x < source_size[2])
-        at = ((image * source_size[0] + z) * source_size[1] + y) * source_size[2] + x
+        inside = (z >= 0) & (z < source_depth) & (y >= 0) & (y < source_height) & ((x >= 0) & (x < source_width))
+        at = ((plane // depth * source_depth + z) * source_height + y) * source_width + x
         new = tl.load(source + at, inside).to(kind)
         wins = new > best if SIGN > 0 else new < best
         if TRACK:
