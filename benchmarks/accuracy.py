@@ -1,6 +1,7 @@
 """Accuracy and training time on public data, from scratch, single view, last epoch.
 
 python benchmarks/accuracy.py headline race paper ablation [--threads 1] [--only TEXT]
+python benchmarks/accuracy.py gpu --device cuda --out benchmarks/results/gpu/accuracy.csv
 """
 
 import argparse
@@ -14,6 +15,8 @@ from common import RESULTS, record
 import morphtransformer as mt
 
 VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 3}  # never reads the test split
+PAPER = {"data": "cifar10", "model": "morph_paper", "recipe": "paper"}
+PRESETS = "morph_nano", "morph_tiny", "morph_small"
 SEEDS = range(3)
 RACE_SECONDS = 160  # over twice what morph_nano needs for 88%
 PEER_RATES = {"small_cnn": 0.1, "compact_transformer": 0.035, "resnet18": 0.14}  # the best tried, on validation data
@@ -58,7 +61,11 @@ SUITES: dict[str, dict[str, dict]] = {
         **{f"{model}, timed": _racer(model, time=RACE_SECONDS) for model in ("compact_transformer", "resnet18")},
         "compact_transformer, twice our time": _racer("compact_transformer", time=127),
     },
-    "paper": {"Morph32, 10 epochs": {"data": "cifar10", "model": "morph_paper", "recipe": "paper", "epochs": 10}},
+    "paper": {"Morph32, 10 epochs": PAPER | {"epochs": 10}},
+    "gpu": {
+        **{f"{model}, 150 epochs": {"data": "cifar10", "model": model, "epochs": 150} for model in PRESETS},
+        **{f"Morph{side}, 50 epochs": PAPER | {"image_size": side} for side in (32, 64, 128, 224)},
+    },
     "ablation": {
         f"{name}, seed {seed}": VALIDATION | {"architecture": changes, "seed": seed}
         for name, changes in SWITCHES.items()

@@ -37,8 +37,8 @@ def race(contenders: dict[str, Callable[[], object]], rounds: int = 5) -> dict[s
     """Median milliseconds. The contenders take turns, so that a slow spell of the machine hits them all."""
     times: dict[str, list[float]] = {}
     for name, work in contenders.items():
-        first = seconds(work)
-        times[name] = [seconds(work) if first < 0.25 or name in ("ours", "compiled") else first]
+        work()  # no contender is timed cold
+        times[name] = [seconds(work)]
     for _ in range(rounds):
         for name, work in contenders.items():
             if sum(times[name]) < 0.25:

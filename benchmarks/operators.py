@@ -30,6 +30,9 @@ ACROSS = [
     (128, 24, 16, 3), (22, 32, 32, 3), (22, 32, 32, 5), (1, 64, 56, 7), (128, 64, 8, 3), (1, 32, 16, 15),
     (2, 200, 20, 3), (1, 256, 8, 3), (8, 256, 8, 5), (1, 8, 512, 3),
 ]  # fmt: skip
+# The grid above leaves a large GPU waiting for Python. These fill it, and its cache.
+LARGE_PER_CHANNEL = [(128, 96, 56, 3), (128, 96, 56, 7), (16, 64, 256, 3), (512, 384, 14, 5), (32, 3, 512, 15)]
+LARGE_ACROSS = [(256, 64, 32, 3), (32, 16, 224, 3), (128, 128, 14, 5)]
 UNFOLD_LIMIT = 1 << 26  # elements of the unfolded window: 256 MB
 
 
@@ -43,8 +46,13 @@ def unfolded(x: torch.Tensor, w: torch.Tensor, groups: int, beta: float | None =
 def peers(x: torch.Tensor, w: torch.Tensor, groups: int, beta: float | None, compiled: bool) -> dict[str, Callable]:
     found: dict[str, Callable] = {}
     window_elements = x.numel() * w[0].numel()
-    if window_elements <= UNFOLD_LIMIT * (16 if x.is_cuda else 1) and (beta or x.is_cuda):
+    fits = window_elements <= UNFOLD_LIMIT * (16 if x.is_cuda else 1)
+    if fits and (beta or x.is_cuda):
         found["unfold"] = lambda x, w: unfolded(x, w, groups, beta)
+    # The soft maximum has no fused peer, so on a CPU every cell with a peer gets the compiled one.
+    if (fits and (compiled or not x.is_cuda)) if beta else compiled:
+        torch.compiler.reset()
+        found["compiled"] = torch.compile(lambda x, w: unfolded(x, w, groups, beta), dynamic=False)
     if beta:
         return found
     if importlib.util.find_spec("morphocore"):
@@ -57,9 +65,6 @@ def peers(x: torch.Tensor, w: torch.Tensor, groups: int, beta: float | None, com
 
         # kornia shares one element between all channels, which is less work.
         found["kornia"] = lambda x, w: kornia(x, torch.ones_like(w[0, 0]), w[0, 0], engine="shift")
-    if compiled:
-        torch.compiler.reset()
-        found["compiled"] = torch.compile(lambda x, w: unfolded(x, w, groups), dynamic=False)
     return found
 
 
@@ -112,9 +117,10 @@ def summarise(rows: list[dict]) -> None:
             )
 
 
-def run(device: str, out: Path, compile_every: int, betas: list[float]) -> None:
+def run(device: str, out: Path, compile_every: int, betas: list[float], large: bool) -> None:
     torch.manual_seed(0)
-    kinds = [("per channel", PER_CHANNEL, None), ("across", ACROSS, None), *(("across", ACROSS, b) for b in betas)]
+    per_channel, across = (LARGE_PER_CHANNEL, LARGE_ACROSS) if large else (PER_CHANNEL, ACROSS)
+    kinds = [("per channel", per_channel, None), ("across", across, None), *(("across", across, b) for b in betas)]
     cells = [
         (kind, shape, layout, beta)
         for kind, shapes, beta in kinds
@@ -133,4 +139,5 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=RESULTS / "operators.csv")
     parser.add_argument("--compile-every", type=int, default=17, help="compiling a cell takes seconds; 0 is never")
     parser.add_argument("--betas", type=float, nargs="*", default=[2, 20])
+    parser.add_argument("--large", action="store_true", help="shapes that fill a GPU")
     run(**vars(parser.parse_args()))
