@@ -1,6 +1,7 @@
 """A file's own pixels, at full depth, whatever its metadata says."""
 
 import io
+import logging
 import struct
 import tracemalloc
 import zlib
@@ -153,6 +154,27 @@ WRITERS = {
     "jp2": lambda pixels, bits: imagecodecs.jpeg2k_encode(pixels.squeeze(), bitspersample=bits, codecformat="jp2"),
     "j2k": lambda pixels, bits: imagecodecs.jpeg2k_encode(pixels.squeeze(), bitspersample=bits, codecformat="j2k"),
 }
+
+
+@pytest.mark.parametrize("compression", [None, "lzw", "packbits", "zlib"])
+@pytest.mark.parametrize("layout", [{"rowsperstrip": 5}, {"tile": (16, 16)}, {"planarconfig": "separate"}])
+def test_a_cut_off_tiff_is_never_filled_in(compression, layout, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("tifffile"), "disabled", True)
+    pixels = np.moveaxis(RGB, -1, 0) if "planarconfig" in layout else RGB
+    content = tiff(pixels, photometric="rgb", compression=compression, **layout)
+    assert_shows(content, RGB)
+    for length in range(len(content) // 2, len(content), 97):
+        with pytest.raises(InputError, match="damaged"):
+            decode(content[:length])
+
+
+def test_a_tiff_with_a_short_strip_is_refused():
+    file = io.BytesIO(tiff(RGB, compression="lzw"))
+    with tifffile.TiffFile(file) as opened:
+        sizes = opened.pages.first.tags["StripByteCounts"]
+        sizes.overwrite(sizes.value[0] // 2)
+    with pytest.raises(InputError, match="damaged"):
+        decode(file.getvalue())
 
 
 @pytest.mark.parametrize("writer", WRITERS)

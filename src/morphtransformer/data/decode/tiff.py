@@ -1,7 +1,6 @@
 """TIFF files. The picture is in the file's own pages, and a description of them counts only if it fits."""
 
 import contextlib
-import logging
 import math
 from typing import Any, BinaryIO
 
@@ -13,6 +12,7 @@ from tifffile import PHOTOMETRIC
 from ...errors import InputError
 from .picture import Picture, check_size, stretch, upright, white_of
 from .pillow import from_pillow
+from .tiff_pixels import whole_pixels
 
 _PLAIN = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.RGB)
 _ORIENTATION, _GDAL_NODATA = 274, 42113  # tags, which are slow to find by name
@@ -21,8 +21,6 @@ _UNDESCRIBED: dict[str, Any] = {
     f"is_{kind}": False
     for kind in ("shaped", "ome", "imagej", "lsm", "stk", "fluoview", "sis", "svs", "scanimage", "nih", "uniform")
 }
-
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # or its remarks on metadata reach the terminal
 
 
 def _largest(tiff: tifffile.TiffFile) -> Any:
@@ -126,7 +124,7 @@ def _in_colours(file: BinaryIO, page: Any) -> Picture:
         with contextlib.suppress(Exception), Image.open(file, formats=["TIFF"]) as image:  # odd tags stop Pillow
             image.seek(page.index)
             return from_pillow(image)
-    pixels, white = _bands_last(page.asarray(maxworkers=1), page.axes), 2**page.bitspersample - 1
+    pixels, white = _bands_last(whole_pixels(page), page.axes), 2**page.bitspersample - 1
     if page.photometric == PHOTOMETRIC.PALETTE:
         pixels = (page.colormap.T >> 8).astype(np.uint8)[pixels]
     elif page.photometric == PHOTOMETRIC.SEPARATED and pixels.dtype == np.uint8:
@@ -150,7 +148,7 @@ def read_tiff(file: BinaryIO, at_declared_depth: bool) -> Picture:
     if _is_for_pillow(page):
         return _in_colours(file, page)
     kept = [i for i, axis in enumerate(source.axes) if axis in "YX" or source.shape[i] > 1]
-    pixels = source.asarray(maxworkers=1).reshape([source.shape[i] for i in kept])
+    pixels = whole_pixels(source).reshape([source.shape[i] for i in kept])
     return _picture(_bands_last(pixels, "".join(source.axes[i] for i in kept)), page, at_declared_depth)
 
 
@@ -159,6 +157,4 @@ def read_tiff_as_format_1(file: BinaryIO) -> Picture | None:
     series = tifffile.TiffFile(file).series[0]
     page: Any = series.keyframe
     check_size(page.imagelength, page.imagewidth, series.size // (page.imagelength * page.imagewidth))
-    return (
-        None if _is_for_pillow(page) else _picture(_bands_last(series.asarray(maxworkers=1), series.axes), page, False)
-    )
+    return None if _is_for_pillow(page) else _picture(_bands_last(whole_pixels(series), series.axes), page, False)

@@ -49,6 +49,8 @@ def _pages(path: Path) -> np.ndarray | None:
     """A band a page, or an array as tifffile saves it. GDAL would give the first page alone."""
     import tifffile
 
+    from ...data.decode.tiff_pixels import whole_pixels
+
     with tifffile.TiffFile(path, is_ome=False, is_mmstack=False, is_ndtiff=False) as tiff:
         series = tiff.series[0]
         if len(series.pages) == 1 and series.size == series.keyframe.size:
@@ -58,9 +60,9 @@ def _pages(path: Path) -> np.ndarray | None:
             if len(pages) == 1 or series.ndim != 2:
                 return None
             check_size(path, (len(pages), *series.shape))
-            return np.stack([page.asarray() for page in pages])
+            return np.stack([whole_pixels(page) for page in pages])
         check_size(path, series.shape)
-        return series.asarray()
+        return whole_pixels(series)
 
 
 def _read_tiff(path: Path) -> Layers:
