@@ -39,7 +39,7 @@ pictures = {
 
 figure = Figure(figsize=(10, 6.4), layout="constrained")
 for axes, (title, picture) in zip(figure.subplots(3, 4).flat, pictures.items(), strict=True):
-    axes.imshow(picture.float(), cmap="Blues", vmin=0, interpolation="nearest")
+    axes.imshow(picture.float().numpy(), cmap="Blues", vmin=0, interpolation="nearest")
     axes.contour(mask, [0.5], colors="darkorange", linewidths=0.7)
     axes.set(title=title, xticks=[], yticks=[])
 figure.axes[0].contourf(seed, [0.5, 1], colors="red")

@@ -3,13 +3,12 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 
 from annotated_types import Ge, Gt, Lt
 
 from .errors import InputError
 
-Kind = TypeVar("Kind")
 Count = Annotated[int, Ge(0)]
 Positive = Annotated[float, Gt(0)]
 Amount = Annotated[float, Ge(0)]
@@ -29,7 +28,7 @@ def _adapter(kind: Any) -> Any:
     return pydantic.TypeAdapter(kind)
 
 
-def checked(kind: type[Kind], values: dict[str, Any] | str, spell: Callable[[str], str] = str) -> Kind:
+def checked[Kind](kind: type[Kind], values: dict[str, Any] | str, spell: Callable[[str], str] = str) -> Kind:
     """From a dict, or strictly from JSON text. The error names the first wrong field, as `spell` writes it."""
     import pydantic
 

@@ -83,9 +83,9 @@ def test_it_is_silent_when_asked_for(pretend, monkeypatch):
     assert CHOOSE("morphtransformer.ops.max_plus", "cpu")[0].__name__.endswith("reference")
 
 
-def test_it_is_silent_while_tracing_and_exporting(pretend):
+def test_it_is_silent_while_tracing_and_exporting(pretend, tmp_path):
     pretend("mps")
     layer, x = Dilation2d(2, 2, 3), torch.randn(1, 2, 5, 5)
-    assert not said(lambda: torch.jit.trace(layer, x, check_trace=False))
+    assert not said(lambda: torch.onnx.export(layer, (x,), tmp_path / "traced.onnx", dynamo=False))
     assert not said(lambda: torch.export.export(layer, (x,)))
     assert said(lambda: layer(x))

@@ -183,11 +183,9 @@ def test_a_tensor_subclass_survives(make, training):
         assert torch.equal(*(torch.autograd.grad(y.square().sum(), plain)[0] for y in (found, expected)))
 
 
-@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning", "ignore::DeprecationWarning")
-def test_symbolic_and_jit_traces():
+def test_symbolic_trace():
     model, x = network(None).append(nn.Gradient2d(4, 4, 3, footprint=torch.eye(3))), torch.randn(2, 3, 8, 9)
     assert torch.equal(torch.fx.symbolic_trace(model)(x), model(x))
-    assert torch.equal(torch.jit.trace(model, torch.randn(1, 3, 6, 6))(x), model(x))
 
 
 def test_hats_are_never_negative():

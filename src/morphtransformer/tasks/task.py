@@ -115,7 +115,7 @@ class Task(ABC):
         review = self.review(classifier, position, ranks)
         metrics = self.scores(review.verdicts["predicted"]) if len(held_out) else {"accuracy": None, "count": 0}
         metrics |= review.figures | {
-            "training_imbalance": float(counts.max() / max(1, counts.min())),
+            "training_imbalance": int(counts.max()) / max(1, int(counts.min())),
             "train_accuracy": position.history[-1][3],
             "epochs": len(position.history),
             "train_seconds": round(position.seconds - position.started, 3),

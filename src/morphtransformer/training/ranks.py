@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -16,8 +16,6 @@ from ..errors import InputError
 from ..launch import has_other_ranks, local_rank
 from ..progress import console
 
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 OTHER_DATA = "the machines see different data; give each the same files"
 _PATIENCE = timedelta(hours=3)  # the others wait while one rank decodes a large data set
 
@@ -37,7 +35,7 @@ class Ranks:
     def share_of(self, count: int) -> slice:
         return slice(count * self.rank // self.count, count * (self.rank + 1) // self.count)
 
-    def gathered(self, value: Result) -> list[Result]:
+    def gathered[Result](self, value: Result) -> list[Result]:
         """Every rank's value. If one has sent an error instead, all raise it, with themselves as its `ranks`."""
         values = [value] * self.count
         if self.count > 1:
@@ -66,7 +64,7 @@ class Ranks:
             if len(set(self.gathered(value))) > 1:
                 raise InputError(complaint)
 
-    def on_first(self, work: Callable[[], Result]) -> Result:
+    def on_first[Result](self, work: Callable[[], Result]) -> Result:
         """Runs on rank 0 alone. Every rank gets its result, or its error."""
         with self.together():
             outcome: list[Any] = [work() if self.is_first else None]
@@ -74,7 +72,7 @@ class Ranks:
             distributed.broadcast_object_list(outcome, 0, self.host)
         return outcome[0]
 
-    def dealt(self, jobs: list[Job], work: Callable[[list[Job]], Iterable[Result]]) -> Iterator[Result]:
+    def dealt[Job, Result](self, jobs: list[Job], work: Callable[[list[Job]], Iterable[Result]]) -> Iterator[Result]:
         """Deals out rank 0's jobs. `work` gives a result for each, and every rank gets them all, in order."""
         jobs = self.on_first(lambda: jobs)
         mine = iter(work(jobs[self.rank :: self.count]))

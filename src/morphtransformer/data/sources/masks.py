@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,6 @@ _HUMP = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])")
 _LAST_WORD = re.compile(r"[\W_]+(\d*[a-z][a-z\d]*)$")
 _LOSSY = (".jpg", ".jpeg", ".jpe", ".jfif", ".heic", ".heif", ".avif")
 _SAMPLED = 48  # of the files that are named alike
-_Item = TypeVar("_Item")
 
 
 class _Look(NamedTuple):
@@ -85,7 +84,7 @@ def _is_mask(suspect: _Suspect, look: Callable[[str], _Look | None]) -> bool:
     return any(abs(photo.aspect / own.aspect - 1) < 0.02 for photo in richer)
 
 
-def _spread(items: Sequence[_Item], most: int) -> list[_Item]:
+def _spread[Item](items: Sequence[Item], most: int) -> list[Item]:
     return list(items) if len(items) <= most else [items[i * (len(items) - 1) // (most - 1)] for i in range(most)]
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self, TypeVar
+from typing import Self
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from ...run.config import RunConfig
 from ...training.ranks import Ranks
 from .decoded import Decoded, grouping_of, survey
 from .memory import Recognised, recognise
-
-Result = TypeVar("Result")
 
 
 class _Share(Collection):
@@ -65,7 +63,7 @@ class Spread:
         # Left to itself, each share would be surveyed apart.
         return cls(part, images, Decoded([share], mine, None if share is part else survey(part)), ranks)
 
-    def _of_each_share(self, work: Callable[[Decoded], Result]) -> list[Result]:
+    def _of_each_share[Result](self, work: Callable[[Decoded], Result]) -> list[Result]:
         found = self.ranks.gathered([work(self.mine)] if len(self.mine.images) else [])
         return [result for some in found for result in some]
 

@@ -32,7 +32,8 @@ def best_at_offsets(
         z = plane % depth + tl.load(offsets + 3 * number)
         y = row + tl.load(offsets + 3 * number + 1)
         x = column + tl.load(offsets + 3 * number + 2)
-        inside = (z >= 0) & (z < source_depth) & (y >= 0) & (y < source_height) & ((x >= 0) & (x < source_width))
+        rows = tl.where((z >= 0) & (z < source_depth), source_height, 0)  # a plane outside the volume has none
+        inside = (y >= 0) & (y < rows) & ((x >= 0) & (x < source_width))
         at = ((plane // depth * source_depth + z) * source_height + y) * source_width + x
         new = tl.load(source + at, inside).to(kind)
         wins = new > best if SIGN > 0 else new < best
