@@ -210,3 +210,10 @@ def test_help_does_not_wait_for_torch():
         [sys.executable, "-X", "importtime", "-m", "morphtransformer", "--help"], capture_output=True, text=True
     )
     assert "predict" in result.stdout and " torch" not in result.stderr and "numpy" not in result.stderr
+
+
+def test_a_command_that_loaded_triton_ends_silently():
+    pytest.importorskip("triton")
+    code = "import triton; from morphtransformer.cli import main; main()"
+    result = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
+    assert result.stderr == ""

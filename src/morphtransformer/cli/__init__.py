@@ -1,6 +1,5 @@
 """The command line. It parses and calls; torch is imported only once a command needs it."""
 
-import gc
 import os
 import sys
 import warnings
@@ -8,6 +7,7 @@ import warnings
 import typer
 
 from ..errors import InputError, is_out_of_memory, printable
+from ..exiting import skip_last_sweep
 from ..launch import is_first_rank
 from . import commands
 from .shell import safe_output
@@ -59,5 +59,5 @@ def main() -> None:
             return
         _fail(error, f"{error.format_message()} See --help.", 2)
     finally:
-        gc.freeze()  # spares the interpreter a last, slow sweep of torch's objects
+        skip_last_sweep()
     sys.exit(status)

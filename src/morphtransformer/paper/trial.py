@@ -17,6 +17,7 @@ from ..data.collection import Collection, Source
 from ..data.sources import open_source
 from ..devices import choose_device, keep_freed_memory, peak_memory_mb, reset_peak_memory
 from ..errors import InputError, printable
+from ..exiting import skip_last_sweep
 from ..files import write_json
 from ..models import create_model, parameter_count
 from ..run.folder import CONFIG, Run
@@ -125,4 +126,4 @@ if __name__ == "__main__":
     except (InputError, OSError, KeyboardInterrupt) as error:
         sys.exit(printable(str(error)) or 130)
     finally:
-        gc.freeze()  # spares the interpreter a last, slow sweep of torch's objects
+        skip_last_sweep()
