@@ -1,8 +1,9 @@
 """Plain statistics of an image, which need no training: its colours, and its contrast at several scales."""
 
+import functools
+
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 _WIDEST_CELL, _FEWEST_CELLS = 4, 8
 _SCALES = 4
@@ -13,12 +14,16 @@ def _deviation(x: Tensor) -> Tensor:
     return (x - x.mean((2, 3), keepdim=True)).square().mean((1, 2, 3)).sqrt()
 
 
+def _run_sums(x: Tensor, dim: int, length: int) -> Tensor:
+    """Of each whole run of `length` values along `dim`. torch pools a few channels several times more slowly."""
+    runs = x.narrow(dim, 0, x.shape[dim] // length * length).unflatten(dim, (-1, length))
+    return functools.reduce(torch.add, runs.unbind(dim + 1))
+
+
 def _cell_means(images: Tensor, height: int, width: int) -> Tensor:
-    """Whole rows are added up first, since torch pools a few channels several times more slowly."""
-    rows = images.permute(0, 2, 3, 1)[:, : images.shape[2] // height * height].flatten(2)
-    bands = rows.unflatten(1, (-1, height)).sum(2).unflatten(2, (images.shape[3], images.shape[1]))
-    planes = bands.permute(0, 3, 1, 2).clone(memory_format=torch.contiguous_format)
-    return functional.avg_pool2d(planes, (1, width)) / height
+    """Rows are added up first, while the channels are still last."""
+    planes = _run_sums(images, 2, height).contiguous()
+    return _run_sums(planes, 3, width) / (height * width)
 
 
 def look_of(images: Tensor) -> Tensor:
@@ -41,5 +46,5 @@ def look_of(images: Tensor) -> Tensor:
             ]  # the second is high for a few sharp edges
             if scale == 0:
                 columns.append(edges.log().mean(1))  # low where much is flat
-        grey = functional.avg_pool2d(grey, 2)
+        grey = _cell_means(grey, 2, 2)
     return torch.cat([torch.stack(columns, 1), cells.mean((2, 3))], 1)

@@ -23,7 +23,8 @@ def read_features(model: FrozenNetwork, features: Tensor) -> Reading:
 def _moments(maps: Tensor) -> Tensor:
     """Each channel's mean, and the logarithm of its deviation. `torch.std` takes several times as long."""
     mean = maps.mean((2, 3))
-    deviation = (maps.square().mean((2, 3)) - mean.square()).clamp(min=0).sqrt()
+    mean_square = torch.linalg.vector_norm(maps, dim=(2, 3)).square() / (maps.shape[2] * maps.shape[3])
+    deviation = (mean_square - mean.square()).clamp(min=0).sqrt()
     return torch.cat([mean, (deviation + 0.01).log()], 1)
 
 
