@@ -1,6 +1,6 @@
 """Time dilation beside its peers and beside the convolution of the same shape.
 
-pip install kornia && pip install --no-deps morphocore
+pip install kornia && pip install --no-deps morphocore  # whose last number names its torch: 0.13.1.214 is for 2.14
 python benchmarks/operators.py [--device cuda] [--compile-every 1]
 """
 
