@@ -1,11 +1,11 @@
-"""Training on a GPU, whose steps are replayed as CUDA graphs."""
+"""Training on a GPU."""
 
 import pytest
 import torch
 from samples import SMALL, arrays, stop_at
 
 import morphtransformer as mt
-from morphtransformer.training import fit, loop, step
+from morphtransformer.training import fit, loop
 
 pytestmark = [pytest.mark.usefixtures("no_report"), pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 SETTINGS = [{"image_size": 32}, {"recipe": "paper", "model": "morph_paper"}]
@@ -41,13 +41,6 @@ def test_a_gpu_run_opens_on_the_cpu_and_no_step_waits(tmp_path, monkeypatch, com
     monkeypatch.setattr(fit, "_COMPILE_FROM_STEPS", 0 if compiled else 10**9)
     assert train(tmp_path, epochs=10, flips=True).metrics["accuracy"] == 1
     assert mt.load(tmp_path).evaluate(arrays())["accuracy"] == 1
-
-
-@pytest.mark.parametrize("settings", SETTINGS)
-def test_replayed_steps_learn_what_launched_ones_do(tmp_path, monkeypatch, repeatable, settings):
-    replayed = train(tmp_path / "replayed", **settings)
-    monkeypatch.setattr(step, "Replayed", lambda work, _: work)
-    assert_same_weights(replayed, train(tmp_path / "launched", **settings))
 
 
 @pytest.mark.parametrize("settings", SETTINGS)

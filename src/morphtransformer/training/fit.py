@@ -22,7 +22,7 @@ from .loop import Lesson, Loop
 from .optimisers import build_optimisers
 from .ranks import Ranks
 from .schedule import Position, Schedule
-from .step import ReplayedStep, Step
+from .step import Step
 from .summary import summary
 
 _WIDEST_STRIDE = 64  # of a whole network
@@ -77,13 +77,10 @@ def fit(
         ranks.on_first(start)
     scored = config.split.held_out_count + len(lesson.watched)
     schedule = Schedule(recipe, position, ranks, len(lesson.train), scored, began)
-    learner, kind = lesson.learner, Step
-    if ranks.device.type == "cuda" and not triton_obstacle():
-        if config.architecture:  # another library's network may wait for the GPU, or decide things on the host
-            kind = ReplayedStep
-        steps = (recipe.epochs or 0) * schedule.steps_per_epoch
-        if steps >= _COMPILE_FROM_STEPS or (recipe.seconds or 0) >= _COMPILE_FROM_SECONDS:
-            learner = cast(nn.Module, torch.compile(learner, dynamic=False))
-    learn = kind(learner, lesson.judge, recipe.label_smoothing, optimisers, precision, ranks)
+    learner, steps = lesson.learner, (recipe.epochs or 0) * schedule.steps_per_epoch
+    is_long = steps >= _COMPILE_FROM_STEPS or (recipe.seconds or 0) >= _COMPILE_FROM_SECONDS
+    if ranks.device.type == "cuda" and is_long and not triton_obstacle():
+        learner = cast(nn.Module, torch.compile(learner, dynamic=False))
+    learn = Step(learner, lesson.judge, recipe.label_smoothing, optimisers, precision, ranks)
     Loop(lesson, config, learn, schedule).run(save)
     return position

@@ -42,7 +42,6 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         (group,) = self.param_groups
-        kept = 1 - group["lr"] * group["weight_decay"]  # in a CUDA graph the rate is a tensor
         by_shape: dict[torch.Size, list[Tensor]] = {}
         for weight in group["params"]:
             if weight.grad is not None:
@@ -54,10 +53,10 @@ class Muon(torch.optim.Optimizer):
                 state["momentum"] = torch.zeros_like(grads)
             momentum = state["momentum"].lerp_(grads, 1 - group["momentum"])
             steps = _orthogonalised(grads.lerp_(momentum, group["momentum"]), self._dtype)
-            steps = steps.to(grads.dtype) * (group["lr"] * max(1, grads.shape[1] / grads.shape[2]) ** 0.5)
+            rate = group["lr"] * max(1, grads.shape[1] / grads.shape[2]) ** 0.5
             for weight, step in zip(weights, steps, strict=True):
-                columns_last = weight.movedim(1, -1).mul_(kept)
-                columns_last.sub_(step.reshape(columns_last.shape))
+                columns_last = weight.movedim(1, -1).mul_(1 - group["lr"] * group["weight_decay"])
+                columns_last.sub_(step.reshape(columns_last.shape), alpha=rate)
 
 
 def build_optimisers(model: nn.Module, recipe: Recipe, dtype: torch.dtype) -> list[torch.optim.Optimizer]:
