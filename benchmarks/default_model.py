@@ -78,7 +78,7 @@ def baseline(trained: list[dict], held_out: list[dict]) -> dict:
     """Classes weigh the same, and cross-validation over the training groups chooses the regularisation."""
     x, y = np.stack([plain_features(row["path"]) for row in trained]), [row["label"] for row in trained]
     folds = list(StratifiedGroupKFold(3).split(x, y, [row["group"] for row in trained]))
-    search = {"Cs": np.geomspace(1e-4, 10, 6), "cv": folds, "scoring": "balanced_accuracy"}
+    search = {"alphas": np.geomspace(1e4, 0.1, 6), "cv": folds, "scoring": "balanced_accuracy"}
     probe = make_pipeline(StandardScaler(), LogisticRegressionCV(class_weight="balanced", max_iter=300, **search))
     predicted = probe.fit(x, y).predict([plain_features(row["path"]) for row in held_out])
     return scores("baseline", [row["label"] for row in held_out], predicted)
