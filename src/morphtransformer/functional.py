@@ -11,6 +11,7 @@ import math
 import torch
 from torch import Tensor
 
+from .ops.geodesic import library as geodesic
 from .ops.max_plus import operations
 from .ops.max_plus.arguments import Size
 from .ops.max_plus.operations import DILATE, ERODE
@@ -21,6 +22,7 @@ __all__ = [
     "dilation1d", "dilation2d", "dilation3d",
     "erosion1d", "erosion2d", "erosion3d",
     "flat_element",
+    "geodesic_dilation2d",
     "gradient1d", "gradient2d", "gradient3d",
     "opening1d", "opening2d", "opening3d",
     "top_hat1d", "top_hat2d", "top_hat3d",
@@ -154,6 +156,16 @@ def black_hat3d(
 ) -> Tensor:
     """`black_hat2d` for volumes, `[N, C, D, H, W]`."""
     return operations.hat(3, DILATE, input, weight, dilation, groups, beta)
+
+
+def geodesic_dilation2d(input: Tensor, cost: Tensor, rounds: int = 2) -> Tensor:
+    """The best value that reaches each pixel along a path, less the `cost` of every pixel that the path steps onto.
+
+    `cost` broadcasts to `input`, and `inf` is a wall. A path steps to any of eight neighbours. In each round it may
+    head down, then right, then up, then left, straight or slanting; a more winding one needs more `rounds`. The
+    output is contiguous, and a channel with a NaN becomes all NaN.
+    """
+    return geodesic.geodesic_dilation(input, cost, rounds)
 
 
 def flat_element(mask: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from morphtransformer import flat
-from morphtransformer.functional import erosion2d
+from morphtransformer.functional import erosion2d, geodesic_dilation2d
 from morphtransformer.ops import register
 from morphtransformer.ops.max_plus import gpu
 
@@ -49,6 +49,7 @@ def call_every_kernel():
     flat.erode(torch.ones(9, 9, dtype=torch.bool), flat.diamond(1))
     flat.dilate(torch.ones(9, 9, dtype=torch.bfloat16, requires_grad=True), (3,))
     flat.soft_skeleton(torch.ones(9, 9, requires_grad=True), 0).sum().backward()
+    geodesic_dilation2d(torch.ones(1, 9, 70, requires_grad=True), torch.ones(1), 1).sum().backward()
 
 
 if __name__ == "__main__":

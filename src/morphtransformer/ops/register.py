@@ -9,6 +9,7 @@ import functools
 import importlib
 import itertools
 import os
+import sys
 import warnings
 from collections.abc import Callable
 from types import ModuleType
@@ -123,6 +124,14 @@ class Operator:
         self._transform, self._record = function.apply, record
         _library.impl(self.op, record, "Autograd")
 
+    def differentiate_once(self, backward: "Operator", refusal: str) -> None:
+        """`backward` takes this operator's arguments, with the output's gradient after the tensors.
+
+        `refusal` is the message for any other derivative, whose name fills its braces.
+        """
+        self.differentiate(_with_gradient(self, backward, refusal.format("forward-mode derivative")))
+        backward.differentiate(_with_gradient(backward, None, refusal.format("second derivative")))
+
     def below_autograd(self, *arguments: Any) -> Any:
         """The dispatcher costs more than a small image does, so it is skipped when nothing is watching."""
         if not (torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled()):
@@ -151,6 +160,39 @@ class Operator:
         if recorded or forward_ad._current_level >= 0:
             return self._record(*arguments)
         return self.below_autograd(*arguments)
+
+
+def _with_gradient(operator: Operator, gradient: Operator | None, refusal: str) -> type[Function]:
+    class Differentiated(Function):
+        generate_vmap_rule = True
+
+        @staticmethod
+        def forward(*arguments: Any) -> Any:
+            return operator.below_autograd(*arguments)
+
+        @staticmethod
+        def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
+            ctx.settings = inputs[operator._tensors :]
+            if gradient:
+                ctx.save_for_backward(*inputs[: operator._tensors])
+
+        @staticmethod
+        def backward(ctx: Any, *grads: Tensor) -> Any:
+            if gradient is None:
+                raise NotImplementedError(refusal)
+            found = gradient(*ctx.saved_tensors, *grads, *ctx.settings, recorded=torch.is_grad_enabled())
+            return *(found if isinstance(found, tuple) else [found]), *(None for _ in ctx.settings)
+
+        @staticmethod
+        def jvp(ctx: Any, *_: Any) -> Any:
+            raise NotImplementedError(refusal)
+
+    return Differentiated
+
+
+def is_exporting_to_onnx() -> bool:
+    """torch.onnx is slow to import, and nothing is being exported unless it has been."""
+    return "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
 
 
 def mapped_first(tensor: Tensor, mapped: int | None, count: int) -> Tensor:

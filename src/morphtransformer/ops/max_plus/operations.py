@@ -1,10 +1,9 @@
 """The learnable operations in any rank. `functional` gives each a name for each rank."""
 
-import sys
-
 import torch
 from torch import Tensor
 
+from ..register import is_exporting_to_onnx
 from . import onnx
 from .arguments import Size, check_beta, window_for
 from .autograd import max_plus
@@ -20,9 +19,7 @@ def _apply(input: Tensor, weight: Tensor, window: Window, beta: float | None) ->
         return _apply(input.unsqueeze(2), weight.unsqueeze(2), window, beta).squeeze(2)
     if weight.dtype != compute_dtype(input.dtype):
         weight = weight.to(compute_dtype(input.dtype))
-    # torch.onnx is slow to import, and nothing is being exported unless it has been.
-    exporting = "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
-    return (onnx.max_plus if exporting else max_plus)(input, weight, window, check_beta(beta))
+    return (onnx.max_plus if is_exporting_to_onnx() else max_plus)(input, weight, window, check_beta(beta))
 
 
 @torch.fx.wrap  # a symbolic trace records the call, since it has no shapes to check

@@ -237,6 +237,34 @@ def if_greater(typer: Any, left: Any, right: Any, then: Any, otherwise: Any) -> 
     return emits(then, (left, right, then, otherwise), emit)
 
 
+@intrinsic
+def if_equal(typer: Any, left: Any, right: Any, then: Any, otherwise: Any) -> Any:
+    def emit(builder: Any, _: Any, x: Any, y: Any, yes: Any, no: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("==", x, y), yes, no)
+
+    return emits(then, (left, right, then, otherwise), emit)
+
+
+@intrinsic
+def transpose_square(typer: Any, target: Any, target_pitch: Any, source: Any, source_pitch: Any) -> Any:
+    """Of as many rows as a register has lanes. Each stage swaps one bit of the row's number with the lane's."""
+    lanes = vector_of(source.dtype).lanes
+
+    def emit(builder: Any, _: Any, into: Any, into_pitch: Any, start: Any, pitch: Any) -> None:
+        def row_at(first: Any, step: Any, row: int) -> Any:
+            return vector_at(builder, first, builder.mul(step, I64(row)), ir.VectorType(start.type.pointee, lanes))
+
+        rows = [builder.load(row_at(start, pitch, row), align=1) for row in range(lanes)]
+        for bit in (1 << power for power in range(lanes.bit_length() - 1)):
+            low = [lanes + lane - bit if lane & bit else lane for lane in range(lanes)]
+            picks = ir.VectorType(I32, lanes)(low), ir.VectorType(I32, lanes)([pick + bit for pick in low])
+            rows = [builder.shuffle_vector(rows[r & ~bit], rows[r | bit], picks[bool(r & bit)]) for r in range(lanes)]
+        for row, values in enumerate(rows):
+            builder.store(values, row_at(into, into_pitch, row), align=1)
+
+    return emits(types.void, (target, types.int64, source, types.int64), emit)
+
+
 def _any(builder: Any, mask: Any) -> Any:
     bits = builder.bitcast(mask, ir.IntType(mask.type.count))
     return builder.icmp_unsigned("!=", bits, bits.type(0))

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import Function
 
 from .. import register
 from ..flat.window import three_axes
@@ -93,46 +92,4 @@ backward = register.Operator(
     "soft_skeleton_backward(Tensor input, Tensor grad, int iterations, int ndim) -> Tensor",
     _backward, _like_input, _backward_mapped,
 )  # fmt: skip
-
-
-class _Skeleton(Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*arguments: Any) -> Any:
-        return forward.below_autograd(*arguments)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
-        input, *ctx.settings = inputs
-        ctx.save_for_backward(input)
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor) -> Any:
-        return backward(*ctx.saved_tensors, *grads, *ctx.settings, recorded=torch.is_grad_enabled()), None, None
-
-    @staticmethod
-    def jvp(ctx: Any, *_: Any) -> Any:
-        raise NotImplementedError(_LIMIT.format("forward-mode derivative"))
-
-
-class _SkeletonBackward(Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*arguments: Any) -> Any:
-        return backward.below_autograd(*arguments)
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Any, outputs: Any) -> None:
-        pass
-
-    @staticmethod
-    def backward(ctx: Any, *_: Any) -> Any:
-        raise NotImplementedError(_LIMIT.format("second derivative"))
-
-    jvp = backward
-
-
-forward.differentiate(_Skeleton)
-backward.differentiate(_SkeletonBackward)
+forward.differentiate_once(backward, _LIMIT)
