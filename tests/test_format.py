@@ -1,6 +1,6 @@
 """Runs saved in a released format keep opening and keep their meaning. Edited and damaged ones are named.
 
-The runs in `saved_runs/format1`, and their answers, were written by the last release of that format.
+The runs in `saved_runs`, and their answers, were written by the last release of each format, from the same data.
 """
 
 import csv
@@ -19,7 +19,8 @@ from morphtransformer import InputError
 from morphtransformer.run.folder import Run
 
 SAVED = Path(__file__).parent / "saved_runs/format1"
-ANSWERS = json.loads((SAVED / "answers.json").read_text())
+FOLDERS = {1: SAVED, 2: SAVED.with_name("format2")}
+ANSWERS = {version: json.loads((folder / "answers.json").read_text()) for version, folder in FOLDERS.items()}
 IMAGES, SCENE = dict(np.load(SAVED / "images.npz")), dict(np.load(SAVED / "scene.npz"))
 FINISHED = ["images", "paper", "backbone", "timm", "scene"]
 
@@ -29,21 +30,22 @@ pytestmark = pytest.mark.usefixtures("no_report")
 @pytest.fixture
 def saved(tmp_path):
     register_tiny_timm_model()
-    return lambda name: shutil.copytree(SAVED / name, tmp_path / name)
+    return lambda name, version=1: shutil.copytree(FOLDERS[version] / name, tmp_path / name)
 
 
 def data_of(name):
     return (SCENE["cube"], {"labels": SCENE["labels"]}) if name == "scene" else (SAVED / "images.npz", {})
 
 
-def assert_answers(classifier, name, tolerance=1e-4):
+def assert_answers(classifier, name, version, tolerance=1e-4):
+    answers = ANSWERS[version][name]
     if name == "scene":
         probabilities = classifier.predict_proba(SCENE["cube"])[14, ::5]
     else:
         probabilities = classifier.predict_proba(IMAGES["images"][:6])
-    np.testing.assert_allclose(probabilities, ANSWERS[name]["probabilities"], atol=tolerance)
+    np.testing.assert_allclose(probabilities, answers["probabilities"], atol=tolerance)
     metrics = classifier.evaluate(data_of(name)[0])
-    assert (metrics["accuracy"], metrics["count"]) == (ANSWERS[name]["accuracy"], ANSWERS[name]["count"])
+    assert (metrics["accuracy"], metrics["count"]) == (answers["accuracy"], answers["count"])
 
 
 def edit(run, place, value=None):
@@ -60,37 +62,41 @@ def edit(run, place, value=None):
     return run
 
 
-def in_format_2(run):
+def in_the_latest_format(run):
     (run / "config.json").write_text(json.dumps(Run(run).config.as_json()))
     return run
 
 
 @pytest.mark.parametrize("name", [*FINISHED, "cut_off"])
-def test_a_saved_run_predicts_and_evaluates_as_it_did(saved, name):
-    run = saved(name)
-    assert_answers(mt.load(run), name)
-    assert_answers(mt.load(in_format_2(run)), name)
+@pytest.mark.parametrize("version", FOLDERS)
+def test_a_saved_run_predicts_and_evaluates_as_it_did(saved, name, version):
+    run = saved(name, version)
+    assert_answers(mt.load(run), name, version)
+    assert_answers(mt.load(in_the_latest_format(run)), name, version)
 
 
 @pytest.mark.parametrize("name", FINISHED)
-def test_resuming_a_finished_run_changes_no_weight_or_score(saved, name):
-    run, (data, labels) = saved(name), data_of(name)
-    assert mt.train(data, run, resume=True, device="cpu", **labels).metrics["accuracy"] == ANSWERS[name]["accuracy"]
+@pytest.mark.parametrize("version", FOLDERS)
+def test_resuming_a_finished_run_changes_no_weight_or_score(saved, name, version):
+    run, (data, labels) = saved(name, version), data_of(name)
+    metrics = mt.train(data, run, resume=True, device="cpu", **labels).metrics
+    assert metrics["accuracy"] == ANSWERS[version][name]["accuracy"]
     for file in ("model.safetensors", "checkpoint.safetensors", "history.csv", "config.json", "split.csv"):
-        assert (run / file).read_bytes() == (SAVED / name / file).read_bytes(), file
+        assert (run / file).read_bytes() == (FOLDERS[version] / name / file).read_bytes(), file
 
 
 def test_format_1_leaves_the_unfamiliar_column_empty(saved, tmp_path, capsys):
     mt.load(saved("backbone")).write_predictions([save(tmp_path / "a.png", IMAGES["images"][0])], None)
     (row,) = csv.DictReader(capsys.readouterr().out.splitlines())
     assert row["unfamiliar"] == ""
-    assert float(row["confidence"]) == pytest.approx(max(ANSWERS["backbone"]["probabilities"][0]), abs=1e-4)
+    assert float(row["confidence"]) == pytest.approx(max(ANSWERS[1]["backbone"]["probabilities"][0]), abs=1e-4)
 
 
-def test_a_run_that_was_cut_off_ends_where_it_would_have(saved, monkeypatch):
+@pytest.mark.parametrize(("version", "mixer"), [(1, "morph"), (2, "maxpool")])
+def test_a_run_that_was_cut_off_ends_where_it_would_have(saved, monkeypatch, version, mixer):
     monkeypatch.setattr("morphtransformer.training.fit.has_fast_bfloat16", lambda _: False)
-    classifier = mt.train(SAVED / "images.npz", saved("cut_off"), resume=True, device="cpu", mixer="morph")
-    assert_answers(classifier, "resumed", tolerance=0.01)  # CPUs round differently, and training magnifies it
+    classifier = mt.train(SAVED / "images.npz", saved("cut_off", version), resume=True, device="cpu", mixer=mixer)
+    assert_answers(classifier, "resumed", version, tolerance=0.01)  # CPUs round differently, and training magnifies it
 
 
 def test_init_from_format_1_holds_out_nothing_that_it_learnt(saved, tmp_path):
@@ -108,7 +114,7 @@ def test_a_split_that_format_1_did_not_read_is_no_bar_to_resuming(saved, tmp_pat
     np.savez(tmp_path / "stated.npz", **IMAGES, is_valid=np.arange(45) % 4 == 0)
     classifier = mt.train(tmp_path / "stated.npz", saved("images"), resume=True)
     for metrics in (classifier.metrics, classifier.evaluate(tmp_path / "stated.npz")):
-        assert (metrics["accuracy"], metrics["count"]) == (ANSWERS["images"]["accuracy"], 9)
+        assert (metrics["accuracy"], metrics["count"]) == (ANSWERS[1]["images"]["accuracy"], 9)
 
 
 def test_format_1_reads_its_own_data_as_it_did_and_other_data_as_today(saved, tmp_path):
@@ -130,7 +136,7 @@ def test_format_1_knows_files_by_their_paths_where_the_cpu_gave_other_digests(sa
         row[0], row[3] = save(tmp_path / "data" / row[1] / f"{row[3]}.png", pixels), hex(int(row[3], 16) ^ 1)
     (run / "split.csv").write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
     metrics = mt.load(run).evaluate(tmp_path / "data")
-    assert (metrics["accuracy"], metrics["count"]) == (ANSWERS["images"]["accuracy"], 9)
+    assert (metrics["accuracy"], metrics["count"]) == (ANSWERS[1]["images"]["accuracy"], 9)
 
 
 def test_the_first_runs_of_format_1_lack_some_fields(saved):
@@ -149,7 +155,7 @@ def test_no_file_stays_mapped_once_it_is_read(saved):
     assert tensors and str(run) not in Path("/proc/self/maps").read_text()
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [*FOLDERS, None])
 @pytest.mark.parametrize(
     ("name", "place", "value", "message"),
     [
@@ -177,7 +183,7 @@ def test_no_file_stays_mapped_once_it_is_read(saved):
     ],
 )
 def test_an_edited_config_gets_one_line_with_the_field(saved, version, name, place, value, message):
-    run = saved(name) if version == 1 else in_format_2(saved(name))
+    run = saved(name, version) if version else in_the_latest_format(saved(name))
     with pytest.raises(InputError, match=rf"^[^\n]*config\.json [^\n]*{message}[^\n]*$"):
         mt.load(edit(run, place, value))
 

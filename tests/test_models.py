@@ -11,12 +11,15 @@ import morphtransformer.timm_models
 from morphtransformer.models import PRESETS
 from morphtransformer.models.mixers import Mixer
 from morphtransformer.models.quick_linear import QuickLinear
+from morphtransformer.nn import Morphology2d
 
 SWITCHES = [
     *({"mixer": mixer} for mixer in ("identity", "avgpool", "maxpool", "conv", "attention")),
     {"across_channels": True, "conv_after": True, "kernel_sizes": 3},
     {"pass_through": True, "overlap": False, "small_first_kernel": False, "pool": "max"},
     {"operations": "erosion", "attention": True, "beta": 2, "downsample": "maxpool"},
+    {"stem_stride": 4, "traces": 2},
+    {"stem_stride": 4, "traces": 1, "mixer": "conv", "downsample": "conv"},
 ]
 
 
@@ -51,6 +54,15 @@ def test_sizes_and_morphology_in_every_block(name, least, most):
     )
     sizes = [mixer.branches[0].kernel_size[0] for mixer in mixers]
     assert sizes == sorted(sizes) and set(sizes) == set((3, 5, 7)[: len(sizes)])
+
+
+@pytest.mark.parametrize("downsample", ["maxpool", "conv"])
+@pytest.mark.parametrize("strides", [(2, 2, 2), (1, 3, 4)])
+def test_the_controls_leave_no_morphology_and_the_same_maps(downsample, strides):
+    changes, x = {"img_size": 128, "traces": 1, "strides": strides}, torch.randn(2, 3, 61, 96)
+    ours, control = mt.create_model(**changes), mt.create_model(mixer="conv", downsample=downsample, **changes)
+    assert not any(isinstance(module, Morphology2d) for module in control.modules())
+    assert [each.shape for each in control.feature_maps(x)] == [each.shape for each in ours.feature_maps(x)]
 
 
 def test_soft_pooling_is_the_log_of_the_mean_exponential():

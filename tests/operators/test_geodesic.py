@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from hypothesis import given
@@ -112,6 +113,19 @@ def test_torch_can_check_compile_and_map_it():
     torch.testing.assert_close(each, torch.autograd.grad(expected.square().sum(), (levels, costs)))
     with pytest.raises(NotImplementedError, match="forward-mode"):
         torch.func.jvp(geodesic_dilation2d, (levels, costs), (levels, costs))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_onnx_runtime_gives_the_same_values(tmp_path):
+    class Spreading(torch.nn.Module):
+        def forward(self, levels, costs):
+            return geodesic_dilation2d(levels, costs, 1)
+
+    levels, costs = (each.detach() for each in random_pair(2, 3, 11, 14, dtype=torch.float32))
+    torch.onnx.export(Spreading().eval(), (levels, costs), tmp_path / "a.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    (found,) = session.run(None, {"levels": levels.numpy(), "costs": costs.numpy()})
+    np.testing.assert_array_equal(found, Spreading()(levels, costs))
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_every_kernel_compiles_for_pascal_and_hopper(tmp_path):
             *("forward_tiles", "backward_tiles", "forward", "gather_input_gradient", "gather_weight_gradient"),
             *(["scatter_gradients"] if capability == "90" else []),
             *("best_at_offsets", "erode", "grow", "undo_growth", "undo_dilation", "undo_erosion"),
-            *("lower_envelope", "sweep"),
+            *("lower_envelope", "sweep", "geodesic_sweep", "geodesic_gather"),
         }
 
 

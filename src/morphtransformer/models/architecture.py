@@ -11,6 +11,7 @@ from ..checks import Amount, Checked, Positive, checked
 _WHITENED_CHANNELS = 4
 _MOST_STAGES = 16
 Span = Annotated[int, Ge(1), Le(255)]  # pixels
+Downsample = Literal["dilation", "maxpool", "conv"]
 
 
 @dataclass(frozen=True)
@@ -33,12 +34,15 @@ class Architecture(Checked):
     stem: Literal["whitening", "strided", "none"] = "whitening"
     stem_stride: Span = 1
     residues: bool = False  # the strided stem also sees the image less its local means
+    stem_downsample: Downsample = "dilation"  # the last halving of the strided stem
+    traces: Annotated[int, Ge(0), Le(64)] = 0  # channels of the strided stem's geodesic dilation
+    trace_rounds: Annotated[int, Ge(1), Le(16)] = 3
     entry_kernel: Span = 3  # of the convolution that changes the width
-    downsample: Literal["dilation", "maxpool", "conv"] = "dilation"
+    downsample: Downsample = "dilation"
     pool: Literal["mean", "max", "softmax", "centre", "vote"] = "softmax"
     head_width: Annotated[int, Ge(0), Le(2**16)] = 0
     pass_through: bool = False  # the mixer's last quarter; otherwise the convolution takes it too
-    overlap: bool = True  # a downsampling dilation is a pixel wider than its stride
+    overlap: bool = True  # a downsampling dilation or max pool is a pixel wider than its stride
     element_dome: Amount = 0.5  # an element starts this much lower at the middle of each edge than at its centre
     small_first_kernel: bool = True  # 2 x 2 after whitening, where the map is largest
 
@@ -50,6 +54,8 @@ class Architecture(Checked):
             raise ValueError(f"kernel_sizes must be odd, not {self.kernel_sizes}")
         if self.stem_stride > 1 and self.stem != "strided":
             raise ValueError(f"stem_stride needs the strided stem, not {self.stem!r}; drop one of the two")
+        if self.traces and self.stem != "strided":
+            raise ValueError(f"traces needs the strided stem, not {self.stem!r}; also set stem to strided")
 
     @property
     def block_sizes(self) -> list[int]:
@@ -68,6 +74,8 @@ class Architecture(Checked):
             values["stem"] = "strided"
         if "stem_stride" not in changes and values["stem"] != "strided":
             values["stem_stride"] = 1
+        if "stem_downsample" not in changes and "downsample" in changes:
+            values["stem_downsample"] = values["downsample"]
         return checked(Architecture, values)
 
     def suited_to(self, size: tuple[int, int], channels: int) -> "Architecture":

@@ -79,7 +79,9 @@ class Entry(nn.Module):
         super().__init__()
         pool: nn.Module = nn.Identity()
         if stride > 1 and architecture.downsample == "maxpool":
-            pool = nn.MaxPool2d(stride, ceil_mode=True)
+            reach = (stride + 1) // 2
+            overlapping = nn.MaxPool2d(2 * reach + 1, stride, reach)
+            pool = overlapping if architecture.overlap else nn.MaxPool2d(stride, ceil_mode=True)
         elif stride > 1 and architecture.downsample == "dilation":
             pool = Dilation2d(width, width, stride + architecture.overlap, stride, groups=width)
             start_elements(pool, architecture)

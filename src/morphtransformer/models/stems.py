@@ -9,6 +9,7 @@ from torch.nn import functional
 from ..nn import Dilation2d
 from .architecture import Architecture
 from .mixers import convolution, norm
+from .tracer import Tracer
 
 _STRIDED_WIDTH = 24
 _RESIDUE_GAINS = {2: 8.0, 8: 4.0}  # by the side of the local mean
@@ -65,25 +66,32 @@ def _residue(grey: Tensor, side: int) -> Tensor:
 class Strided(Stem):
     """Shrinks a large image by a convolution, which leaves the last halving of a long stride to a dilation."""
 
-    def __init__(self, channels: int, stride: int, residues: bool) -> None:
-        super().__init__(_STRIDED_WIDTH, stride)
-        self.residues = residues
-        channels += len(_RESIDUE_GAINS) * residues
-        width, pools = self.width, stride > 2 and stride % 2 == 0
+    def __init__(self, channels: int, architecture: Architecture) -> None:
+        super().__init__(_STRIDED_WIDTH, architecture.stem_stride)
+        width, stride, self.residues = self.width, self.stride, architecture.residues
+        channels += len(_RESIDUE_GAINS) * self.residues
+        pools = stride > 2 and stride % 2 == 0 and architecture.stem_downsample != "conv"
         step = stride // 2 if pools else stride
         self.conv = convolution(channels, width, 2 * step + 1, step)
-        self.pool = Dilation2d(width, width, 2, 2, groups=width) if pools else nn.Identity()
+        self.pool: nn.Module = nn.Identity()
+        if pools and architecture.stem_downsample == "dilation":
+            self.pool = Dilation2d(width, width, 2, 2, groups=width)
+        elif pools:
+            self.pool = nn.MaxPool2d(2, ceil_mode=True)
         self.norm, self.act = norm(width), nn.SiLU()
+        self.tracer = Tracer(width, stride, architecture) if architecture.traces else None
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
+        x = images
         if self.residues:
             grey = _grey(x)
             x = torch.cat([x, *(gain * _residue(grey, side) for side, gain in _RESIDUE_GAINS.items())], 1)
             x = x.contiguous(memory_format=torch.channels_last)
-        return self.act(self.norm(self.pool(self.conv(x))))
+        x = self.act(self.norm(self.pool(self.conv(x))))
+        return x + self.tracer(images) if self.tracer else x
 
 
 def stem_for(channels: int, architecture: Architecture) -> Stem:
     if architecture.stem == "strided":
-        return Strided(channels, architecture.stem_stride, architecture.residues)
+        return Strided(channels, architecture)
     return Whitening(channels) if architecture.stem == "whitening" else Stem(channels)

@@ -15,7 +15,7 @@ from ..models import ModelSpec
 from ..settings import DEFAULT_MODEL, SceneSplit, Seed, Settings, flag
 from .recipe import Recipe
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @dataclass(frozen=True)

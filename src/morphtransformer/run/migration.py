@@ -17,6 +17,7 @@ _ARCHITECTURE_1 = {
     "small_first_kernel": False,
     "residues": False,
 }
+_ARCHITECTURE_2 = {"stem_downsample": "dilation", "traces": 0, "trace_rounds": 3}  # and all of format 2 these
 _RECIPE_1 = {
     "hold": 0.0,
     "momentum": 0.9,
@@ -29,7 +30,7 @@ _RECIPE_1 = {
 
 
 def _architecture_from_1(old: dict[str, Any]) -> dict[str, Any]:
-    if missing := set(field_names(Architecture)) - {*old, *_ARCHITECTURE_1}:
+    if missing := set(field_names(Architecture)) - {*old, *_ARCHITECTURE_1, *_ARCHITECTURE_2}:
         raise KeyError(f"architecture.{min(missing)}")
     # Format 1 stored the stride that was asked for, but other stems ignored it, and an odd one was rounded down.
     stride = old["stem_stride"] if old["stem"] == "strided" else 1
@@ -63,5 +64,14 @@ def _from_1(old: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _from_2(old: dict[str, Any]) -> dict[str, Any]:
+    if not (architecture := old["architecture"]):
+        return old
+    unchanged = {"overlap": False} if architecture["downsample"] == "maxpool" else {}  # max pools never overlapped
+    return old | {"architecture": architecture | _ARCHITECTURE_2 | unchanged}
+
+
 def migrated(values: dict[str, Any], version: int) -> dict[str, Any]:
-    return _from_1(values) if version == 1 else values
+    for step in (_from_1, _from_2)[version - 1 :]:
+        values = step(values)
+    return values

@@ -1,19 +1,18 @@
 """Planning and feeding a run of images."""
 
 import functools
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 import numpy as np
 from torch import nn
 
-from ...data.examples import Examples
 from ...errors import InputError
 from ...files import write_csv
 from ...inference.familiarity import Familiarity
 from ...inference.metrics import apart_from
 from ...inference.predictor import Predictor, as_verdicts, best_of
-from ...models import PRESETS, ModelSpec, head
+from ...models import ModelSpec, head
 from ...models.backbone import BackboneNetwork, FrozenNetwork
 from ...models.from_timm import pretraining
 from ...report.run_report import Review
@@ -31,27 +30,14 @@ from .choice import with_chosen_model
 from .features import FeatureFeed
 from .frozen import SAVE_SECONDS, HeadTraining
 from .prepare import open_data, training_data
-from .rare import has_rare_classes, raise_logits
+from .rare import raise_logits
 from .review import FAMILIAR_IMAGES, calibrate, evidence_of, review_training, suspects_in
 from .saved import resumed_data
 from .start import take_over, takes, tuned_for_start
+from .suiting import suited_model
 
 _WATCHED_ON_A_BACKBONE = 128
 _LEAST_REVIEWED = 64
-
-
-def _model_for(settings: Settings, train: Examples) -> ModelSpec:
-    """Large images may hold faint, small defects. A rare class is likely to be one, and a maximum keeps it.
-
-    Ordinary colour photos gain nothing from residues, which take time.
-    """
-    shape = train.preprocessing.shape
-    spec = model_for(settings, shape)
-    is_large = spec.model in PRESETS and spec.architecture and spec.architecture.stem == "strided"
-    if is_large and shape[2] in (1, 3):
-        changes = {"residues": True, "pool": "max"} if has_rare_classes(train) else {"residues": shape[2] == 1}
-        return model_for(replace(settings, architecture=changes | (settings.architecture or {})), shape)
-    return spec
 
 
 def _spec_after(earlier: RunConfig) -> ModelSpec:
@@ -82,7 +68,7 @@ class ImageTask(Task):
             expected = pretraining(chosen.backbone or chosen.model or DEFAULT_MODEL)
         data, memory = training_data(opened, chosen, expected)
         shape = data.train.preprocessing.shape
-        spec = _spec_after(earlier.config) if earlier else _model_for(chosen, data.train)
+        spec = _spec_after(earlier.config) if earlier else suited_model(chosen, data.train)
         model = cls.new_model(spec, data, chosen)
         if not takes(model, shape):
             raise InputError(f"{spec.model} cannot take {shape[1]} x {shape[0]} pixels; try --image-size 224")
