@@ -127,12 +127,16 @@ def table_of(data: Path, fold: str, swap: float, seed: int, folder: Path) -> tup
     return table, {str(rows[number][0]) for number in swapped}
 
 
+def holdout_leaving(per_class: int, data: Path) -> float:
+    labels = open_source(data).parts["train"].labels
+    return 1 - per_class * len(set(labels)) / len(labels)
+
+
 def measure(arguments: argparse.Namespace, seed: int, fold: str, folder: Path) -> None:
     data, setting, settings = arguments.data, "unseen parts" if fold else "80/20", {"model": arguments.model}
     if arguments.per_class:
-        labels = open_source(data).parts["train"].labels
         setting = f"{arguments.per_class} a class"
-        settings["holdout"] = 1 - arguments.per_class * len(set(labels)) / len(labels)
+        settings["holdout"] = holdout_leaving(arguments.per_class, data)
     if fold or arguments.swap:
         data, swapped = table_of(data, fold, arguments.swap, seed, folder)
     classifier = mt.train(data, folder / "run", seed=seed, device="cpu", **settings)
