@@ -49,13 +49,16 @@ def _maximum(sums: list[Tensor], beta: float, axis: int | None = None) -> Tensor
 
 
 def _per_channel(signed: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
-    """ONNX Runtime pays for each unbroken run that it slices or adds. Channels-last rows make the runs long."""
-    sides = 0, 0, window.left, window.right, window.top, window.bottom
-    padded = functional.pad(signed.permute(0, 2, 3, 1), sides, value=-math.inf)
-    width = window.output_size(signed.shape, weight.shape)[3]
+    """ONNX Runtime pays for each unbroken run that it slices or adds. Channels-last rows make the runs long.
+
+    The rows are flat on the way in and out, or its optimiser would cancel the two transpositions.
+    """
+    channels, width = int(weight.shape[0]), window.output_size(signed.shape, weight.shape)[3]
+    sides = window.left * channels, window.right * channels, window.top, window.bottom
+    padded = functional.pad(signed.permute(0, 2, 3, 1).flatten(2), sides, value=-math.inf).unflatten(2, (-1, channels))
     places = _places(weight, window, signed.shape)
-    sums = [padded[:, rows, columns] + heights.T.repeat(width, 1) for rows, columns, heights in places]
-    return _maximum(sums, beta).permute(0, 3, 1, 2)
+    sums = [padded[:, rows, columns].flatten(2) + heights[:, 0].repeat(width) for rows, columns, heights in places]
+    return _maximum(sums, beta).unflatten(2, (-1, channels)).permute(0, 3, 1, 2)
 
 
 def _across_channels(signed: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
