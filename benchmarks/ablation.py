@@ -32,7 +32,9 @@ NETWORKS = {
     "downsampling by convolution": {"downsample": "conv"},
     "no morphology": {"mixer": "conv", "downsample": "conv"},
 }
-KEYS = ("data", "network", "lr", "seed")
+FOR_DRAWINGS = {"no traces": {"traces": 0}, "depthwise convolution, no traces": {"mixer": "conv", "traces": 0}}
+KEYS = ("data", "network", "tuning", "seed")
+TUNED = ("lr", "batch_size")
 GOAL = 0.95
 
 
@@ -46,22 +48,22 @@ def seconds_to_goal(run: Path) -> float:
 
 def measure(arguments: argparse.Namespace, network: str, seed: int, folder: Path) -> dict:
     data = arguments.data
-    settings = {name: getattr(arguments, name) for name in ("time", "epochs", "flips", "lr", "device")}
+    settings = {name: getattr(arguments, name) for name in ("time", "epochs", "flips", "device", *TUNED)}
+    settings["architecture"] = (NETWORKS | FOR_DRAWINGS)[network]
     if arguments.per_class:
         settings["holdout"] = holdout_leaving(arguments.per_class, data)
     if data.suffix == ".csv":
         folds = sorted({row["fold"] for row in rows_of(data)})
         data, _ = table_of(data, folds[seed % len(folds)], 0, seed, folder)
-    trained = mt.train(
-        str(data), folder / "run", model="morph_nano", architecture=NETWORKS[network], seed=seed, **settings
-    )
+    trained = mt.train(str(data), folder / "run", model="morph_nano", seed=seed, **settings)
     figures = {name: trained.metrics[name] for name in ("balanced_accuracy", "count", "train_seconds", "parameters")}
     return figures | {"seconds_to_95": seconds_to_goal(trained.run)}
 
 
 def run(arguments: argparse.Namespace) -> None:
+    tuning = " ".join(f"{name}={value}" for name in TUNED if (value := getattr(arguments, name)))
     for seed, network in itertools.product(arguments.seeds, arguments.networks):
-        row = {"data": arguments.data.stem, "network": network, "lr": arguments.lr or "", "seed": seed}
+        row = {"data": arguments.data.stem, "network": network, "tuning": tuning, "seed": seed}
         done = rows_of(arguments.out) if arguments.out.exists() else []
         if not any(all(old[key] == str(row[key]) for key in KEYS) for old in done):
             with tempfile.TemporaryDirectory() as folder:
@@ -72,8 +74,8 @@ def summarise(rows: list[dict]) -> None:
     """A seed gives every network the same split, so the standard error is that of the seeds' differences."""
     runs: dict[tuple[str, str, str], dict[str, dict]] = {}
     for row in rows:
-        runs.setdefault((row["data"], row["lr"], row["network"]), {})[row["seed"]] = row
-    for (data, lr, network), by_seed in sorted(runs.items()):
+        runs.setdefault((row["data"], row["tuning"], row["network"]), {})[row["seed"]] = row
+    for (data, tuning, network), by_seed in sorted(runs.items()):
         scores, ours = (
             {seed: 100 * float(row["balanced_accuracy"]) for seed, row in each.items()}
             for each in (by_seed, runs.get((data, "", "morphology"), {}))
@@ -82,7 +84,7 @@ def summarise(rows: list[dict]) -> None:
             statistics.median(float(row[name]) for row in by_seed.values())
             for name in ("train_seconds", "seconds_to_95")
         )
-        line = f"{data:16} {network:28} {lr:6} {len(scores)} seeds  {statistics.mean(scores.values()):5.1f}%"
+        line = f"{data:16} {network:32} {tuning:14} {len(scores)} seeds  {statistics.mean(scores.values()):5.1f}%"
         line += f"  worst {min(scores.values()):5.1f}%  {seconds:4.0f} s, {to_goal:4.0f} to 95%"
         leads = [ours[seed] - scores[seed] for seed in ours.keys() & scores.keys()]
         if len(leads) > 1 and any(leads):
@@ -94,12 +96,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--per-class", type=int, help="training images; the classes must be of one size")
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS | FOR_DRAWINGS, default=list(NETWORKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--time", type=float, help="seconds")
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--flips", action="store_const", const=True)
     parser.add_argument("--lr", type=float)
+    parser.add_argument("--batch-size", type=int)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, default=RESULTS / "ablation.csv")

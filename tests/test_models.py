@@ -18,7 +18,7 @@ SWITCHES = [
     {"across_channels": True, "conv_after": True, "kernel_sizes": 3},
     {"pass_through": True, "overlap": False, "small_first_kernel": False, "pool": "max"},
     {"operations": "erosion", "attention": True, "beta": 2, "downsample": "maxpool"},
-    {"stem_stride": 4, "traces": 2},
+    {"stem_stride": 4, "traces": 2, "grey": True, "residues": True},
     {"stem_stride": 4, "traces": 1, "mixer": "conv", "downsample": "conv"},
 ]
 

@@ -34,6 +34,7 @@ class Architecture(Checked):
     stem: Literal["whitening", "strided", "none"] = "whitening"
     stem_stride: Span = 1
     residues: bool = False  # the strided stem also sees the image less its local means
+    grey: bool = False  # the strided stem sees only the mean of the channels
     stem_downsample: Downsample = "dilation"  # the last halving of the strided stem
     traces: Annotated[int, Ge(0), Le(64)] = 0  # channels of the strided stem's geodesic dilation
     trace_rounds: Annotated[int, Ge(1), Le(16)] = 3

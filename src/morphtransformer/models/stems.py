@@ -1,5 +1,6 @@
 """The first layer of a network. Each stem knows the `width` of its output, and its `stride`."""
 
+import functools
 import math
 
 import torch
@@ -54,7 +55,7 @@ class Whitening(Stem):
 
 def _grey(images: Tensor) -> Tensor:
     """`[N, 1, H, W]`, with strides that torch cannot take for channels-last: it pools those several times slower."""
-    return (images[:, 0] if images.shape[1] == 1 else images.mean(1)).unsqueeze(1)
+    return (functools.reduce(torch.add, images.unbind(1)) / images.shape[1]).unsqueeze(1)
 
 
 def _residue(grey: Tensor, side: int) -> Tensor:
@@ -68,8 +69,9 @@ class Strided(Stem):
 
     def __init__(self, channels: int, architecture: Architecture) -> None:
         super().__init__(_STRIDED_WIDTH, architecture.stem_stride)
-        width, stride, self.residues = self.width, self.stride, architecture.residues
-        channels += len(_RESIDUE_GAINS) * self.residues
+        width, stride = self.width, self.stride
+        self.is_grey, self.residues = architecture.grey, architecture.residues
+        channels = (1 if self.is_grey else channels) + len(_RESIDUE_GAINS) * self.residues
         pools = stride > 2 and stride % 2 == 0 and architecture.stem_downsample != "conv"
         step = stride // 2 if pools else stride
         self.conv = convolution(channels, width, 2 * step + 1, step)
@@ -82,7 +84,7 @@ class Strided(Stem):
         self.tracer = Tracer(width, stride, architecture) if architecture.traces else None
 
     def forward(self, images: Tensor) -> Tensor:
-        x = images
+        x = _grey(images) if self.is_grey else images
         if self.residues:
             grey = _grey(x)
             x = torch.cat([x, *(gain * _residue(grey, side) for side, gain in _RESIDUE_GAINS.items())], 1)

@@ -17,7 +17,6 @@ _ARCHITECTURE_1 = {
     "small_first_kernel": False,
     "residues": False,
 }
-_ARCHITECTURE_2 = {"stem_downsample": "dilation", "traces": 0, "trace_rounds": 3}  # and all of format 2 these
 _RECIPE_1 = {
     "hold": 0.0,
     "momentum": 0.9,
@@ -27,6 +26,8 @@ _RECIPE_1 = {
     "mirrored_until": 0.0,
     "overlay": 0.0,
 }
+# All runs of formats 1 and 2 lack these.
+_ARCHITECTURE_2 = {"grey": False, "stem_downsample": "dilation", "traces": 0, "trace_rounds": 3}
 
 
 def _architecture_from_1(old: dict[str, Any]) -> dict[str, Any]:

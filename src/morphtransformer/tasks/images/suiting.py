@@ -43,7 +43,11 @@ def suited_model(settings: Settings, train: Examples) -> ModelSpec:
     if not is_large or shape[2] not in (1, 3):
         return spec
     images = train.sample(_SAMPLE).take(slice(None)).float()
-    changes: dict[str, Any] = {"traces": _TRACES} if _are_drawings(images) else {"residues": _are_grey(images)}
+    changes: dict[str, Any] = {}
+    if _are_drawings(images):
+        changes = {"traces": _TRACES}
+    elif _are_grey(images):
+        changes = {"residues": True, "grey": True}
     if has_rare_classes(train):
         changes |= {"residues": True, "pool": "max"}
     return model_for(replace(settings, architecture=changes | (settings.architecture or {})), shape)
