@@ -56,3 +56,14 @@ def test_a_new_tracer_follows_a_line_and_stops_at_a_gap(polarity):
     (whole, cut), elsewhere = found[0][:, :, 20, 80], found[0][0, :, 70, 80]
     assert (whole > elsewhere + 1).all()
     torch.testing.assert_close(cut, elsewhere, atol=0.5, rtol=0)
+
+
+def test_one_coloured_speck_keeps_the_colours_and_the_earlier_weights(tmp_path):
+    images, labels = photos(colour=False)
+    earlier = train((images, labels), tmp_path / "grey")
+    images[5, 30, 30, 0] ^= 64
+    assert earlier.config.architecture.grey and not train((images, labels), tmp_path / "new").config.architecture.grey
+    later = mt.train((images, labels), tmp_path / "later", init=earlier.run, epochs=1, lr=1e-9, holdout=0, device="cpu")
+    x = torch.randn(4, 3, 64, 64)
+    assert not later.config.architecture.grey
+    torch.testing.assert_close(later.model.train()(x), earlier.model.train()(x), atol=1e-3, rtol=0)

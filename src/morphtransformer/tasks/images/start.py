@@ -12,6 +12,7 @@ from ...errors import InputError
 from ...models import MorphTransformer, classifier_layers
 from ...models.backbone import BackboneNetwork, FrozenNetwork
 from ...models.from_timm import transformer_weights_for
+from ...models.stems import Strided
 from ...run.folder import METRICS, Run
 from ...run.recipe import Recipe
 from ...settings import Settings
@@ -33,6 +34,13 @@ def _take_over_backbone(model: BackboneNetwork, source: FrozenNetwork, earlier: 
     model.backbone.load_state_dict(weights, strict=False)
 
 
+def _share_out_grey(source: MorphTransformer, model: MorphTransformer) -> None:
+    """If only the source's stem took the mean of the channels, each channel gets its share of that filter."""
+    if isinstance(source.stem, Strided) and source.architecture.grey and not model.architecture.grey:
+        weight, channels = source.stem.conv.weight.detach(), model.in_chans
+        source.stem.conv.weight = nn.Parameter(torch.cat([*[weight[:, :1] / channels] * channels, weight[:, 1:]], 1))
+
+
 def take_over(model: nn.Module, classes: tuple[str, ...], earlier: Run) -> None:
     """Copy another run's weights, all but those that belong to classes which it did not know."""
     source, known = earlier.model(), earlier.config.classes
@@ -49,6 +57,8 @@ def take_over(model: nn.Module, classes: tuple[str, ...], earlier: Run) -> None:
             for new, old in pairs:
                 rows[new] = getattr(earlier_layer, name)[old].detach()
             setattr(earlier_layer, name, nn.Parameter(rows))
+    if isinstance(model, MorphTransformer) and isinstance(source, MorphTransformer):
+        _share_out_grey(source, model)
     own = model.state_dict()
     model.load_state_dict(
         {name: t for name, t in source.state_dict().items() if t.shape == own[name].shape}, strict=False
@@ -64,6 +74,13 @@ def takes(model: nn.Module, shape: tuple[int, ...]) -> bool:
     except (AssertionError, RuntimeError, ValueError):
         return False
     return True
+
+
+def _learns_from_shrunk(model: nn.Module, height: int, width: int, channels: int) -> bool:
+    """A tracer does not: what it learns of gaps and lengths holds at one scale only."""
+    if isinstance(model, MorphTransformer) and model.architecture.traces:
+        return False
+    return min(height, width) >= _LEAST_SIDE_TO_SHRINK and takes(model, (*shrunk_size((height, width)), channels))
 
 
 def _for_a_head(recipe: Recipe, data: TrainingData) -> Recipe:
@@ -86,7 +103,7 @@ def tuned_for_start(recipe: Recipe, settings: Settings, data: TrainingData, mode
         return replace(recipe, optimiser="adamw", lr=recipe.lr / 100, epochs=max(_FEWEST_EPOCHS, epochs // 4))
     if settings.init:
         recipe = replace(recipe, lr=recipe.lr / 2, epochs=max(_FEWEST_EPOCHS, epochs // 2))
-    elif min(height, width) >= _LEAST_SIDE_TO_SHRINK and takes(model, (*shrunk_size((height, width)), channels)):
+    elif _learns_from_shrunk(model, height, width, channels):
         recipe = replace(recipe, shrunk_until=_SHRUNK_UNTIL)  # coarse shapes are learnt first, at half the cost
     is_long = settings.time >= _LONG_RUN_SECONDS if settings.time else (settings.epochs or epochs) >= _LONG_RUN_EPOCHS
     if is_long and min(height, width) >= 16:  # many passes over the same images need more variety

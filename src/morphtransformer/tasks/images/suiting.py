@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
-from torch import Tensor
+import torch
 
 from ...data.examples import Examples
-from ...models import PRESETS, ModelSpec
+from ...models import PRESETS, ModelSpec, head
 from ...settings import Settings
 from ...training.recipes import model_for
 from .rare import has_rare_classes
@@ -14,22 +14,21 @@ from .rare import has_rare_classes
 _SAMPLE = 32
 _NEAR_GROUND = 0.05  # of the pixel that is furthest from it
 _LEAST_GROUND = 0.7  # of an image's pixels
-_FAINT_COLOUR = 0.02  # of the variation in brightness
 _TRACES = 2
 
 
-def _are_drawings(images: Tensor) -> bool:
+def _are_drawings(train: Examples) -> bool:
     """Whether a typical one is mostly a plain ground."""
-    grey = images.mean(3).flatten(1)
+    grey = train.sample(_SAMPLE).take(slice(None)).float().mean(3).flatten(1)
     away = (grey - grey.median(1, keepdim=True).values).abs()
     ground = (away < _NEAR_GROUND * away.amax(1, keepdim=True)).float().mean(1)
     return bool(ground.median() >= _LEAST_GROUND)
 
 
-def _are_grey(images: Tensor) -> bool:
-    """Grey images are often saved with three channels."""
-    grey = images.mean(3, keepdim=True)
-    return bool((images - grey).std() <= _FAINT_COLOUR * grey.std())
+def _are_grey(train: Examples) -> bool:
+    """Grey images are often saved with three channels. All are looked at, since one coloured speck may be the label."""
+    batches = (train.take(slice(start, start + _SAMPLE)) for start in range(0, len(train), _SAMPLE))
+    return train.preprocessing.channels == 1 or all(torch.equal(each[..., 1:], each[..., :-1]) for each in batches)
 
 
 def suited_model(settings: Settings, train: Examples) -> ModelSpec:
@@ -42,12 +41,20 @@ def suited_model(settings: Settings, train: Examples) -> ModelSpec:
     is_large = spec.model in PRESETS and spec.architecture and spec.architecture.stem == "strided"
     if not is_large or shape[2] not in (1, 3):
         return spec
-    images = train.sample(_SAMPLE).take(slice(None)).float()
     changes: dict[str, Any] = {}
-    if _are_drawings(images):
+    if _are_drawings(train):
         changes = {"traces": _TRACES}
-    elif _are_grey(images):
+    elif _are_grey(train):
         changes = {"residues": True, "grey": True}
     if has_rare_classes(train):
         changes |= {"residues": True, "pool": "max"}
     return model_for(replace(settings, architecture=changes | (settings.architecture or {})), shape)
+
+
+def model_after(earlier: ModelSpec, train: Examples) -> ModelSpec:
+    """For `--init`. The head of format 1 is not trained anew, and a stem for grey images must not hide new colours."""
+    if earlier.backbone and earlier.model != head.MODEL:
+        return ModelSpec(head.MODEL, head.HEAD, earlier.backbone)
+    if earlier.architecture and earlier.architecture.grey and not _are_grey(train):
+        return ModelSpec(earlier.model, replace(earlier.architecture, grey=False), earlier.backbone)
+    return earlier

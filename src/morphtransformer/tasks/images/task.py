@@ -12,7 +12,6 @@ from ...files import write_csv
 from ...inference.familiarity import Familiarity
 from ...inference.metrics import apart_from
 from ...inference.predictor import Predictor, as_verdicts, best_of
-from ...models import ModelSpec, head
 from ...models.backbone import BackboneNetwork, FrozenNetwork
 from ...models.from_timm import pretraining
 from ...report.run_report import Review
@@ -34,16 +33,10 @@ from .rare import raise_logits
 from .review import FAMILIAR_IMAGES, calibrate, evidence_of, review_training, suspects_in
 from .saved import resumed_data
 from .start import take_over, takes, tuned_for_start
-from .suiting import suited_model
+from .suiting import model_after, suited_model
 
 _WATCHED_ON_A_BACKBONE = 128
 _LEAST_REVIEWED = 64
-
-
-def _spec_after(earlier: RunConfig) -> ModelSpec:
-    """The head of format 1 is not trained anew."""
-    is_format_1_head = earlier.backbone and earlier.model != head.MODEL
-    return ModelSpec(head.MODEL, head.HEAD, earlier.backbone) if is_format_1_head else earlier
 
 
 @dataclass
@@ -68,7 +61,7 @@ class ImageTask(Task):
             expected = pretraining(chosen.backbone or chosen.model or DEFAULT_MODEL)
         data, memory = training_data(opened, chosen, expected)
         shape = data.train.preprocessing.shape
-        spec = _spec_after(earlier.config) if earlier else suited_model(chosen, data.train)
+        spec = model_after(earlier.config, data.train) if earlier else suited_model(chosen, data.train)
         model = cls.new_model(spec, data, chosen)
         if not takes(model, shape):
             raise InputError(f"{spec.model} cannot take {shape[1]} x {shape[0]} pixels; try --image-size 224")
