@@ -32,7 +32,7 @@ SWITCHES = {
     "fixed 3 x 3 kernels": {"kernel_sizes": 3},
     "dilation alone": {"operations": "dilation"},
     "erosion alone": {"operations": "erosion"},
-    "downsampling by max pool": {"downsample": "maxpool"},
+    "downsampling by max pool": {"downsample": "maxpool", "overlap": False},
 }
 
 

@@ -90,7 +90,7 @@ def test_a_wall_stops_any_level_and_a_nan_fills_its_channel_alone(backend):
 
 def test_ties_go_the_same_way_on_every_back_end(backend):
     levels = torch.tensor([[[1.0, 1, 1], [0, 0, 1]]], requires_grad=True)
-    geodesic_dilation2d(levels, torch.zeros(1), 1).sum().backward()
+    geodesic_dilation2d(levels, torch.zeros(1), 1).relu_().sum().backward()
     assert levels.grad.tolist() == [[[2, 2, 1], [0, 0, 1]]]
 
 
@@ -111,6 +111,8 @@ def test_torch_can_check_compile_and_map_it():
     torch.testing.assert_close(compiled(levels, costs), expected)
     each = torch.vmap(torch.func.grad(lambda *pair: geodesic_dilation2d(*pair).square().sum(), (0, 1)))(levels, costs)
     torch.testing.assert_close(each, torch.autograd.grad(expected.square().sum(), (levels, costs)))
+    with pytest.raises(ValueError, match="do not suit"):
+        torch.ops.morphtransformer.geodesic_dilation(levels, costs, -1)
     with pytest.raises(NotImplementedError, match="forward-mode"):
         torch.func.jvp(geodesic_dilation2d, (levels, costs), (levels, costs))
 

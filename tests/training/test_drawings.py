@@ -26,6 +26,12 @@ def photos(colour):
     return images if colour else images[..., :1].repeat(3, 3), np.arange(8) % 2
 
 
+def specks_on_a_faint_texture():
+    images = np.random.default_rng(0).integers(124, 133, (8, 64, 64), np.uint8)
+    images[:, 9, 9] = 255
+    return images, np.arange(8) % 2
+
+
 def train(data, out, **settings):
     usual = {"model": "morph_nano", "architecture": SMALL, "epochs": 1, "holdout": 0, "groups": "none", "device": "cpu"}
     return mt.train(data, out, **usual | settings)
@@ -38,11 +44,17 @@ def train(data, out, **settings):
         ((255 - wires(8)[0], wires(8)[1]), 2, False),
         (photos(colour=True), 0, False),
         (photos(colour=False), 0, True),
+        (specks_on_a_faint_texture(), 0, True),
     ],
 )
 def test_the_images_choose_the_stem(tmp_path, data, traces, residues):
     architecture = train(data, tmp_path).config.architecture
     assert (architecture.traces, architecture.residues) == (traces, residues)
+
+
+def test_the_user_has_the_last_word(tmp_path):
+    assert train(photos(colour=True), tmp_path / "on", architecture=SMALL | {"traces": 1}).model.stem.tracer
+    assert not train(wires(8), tmp_path / "off", architecture=SMALL | {"traces": 0}).model.stem.tracer
 
 
 @pytest.mark.parametrize("polarity", [1, -1])

@@ -56,7 +56,7 @@ class Architecture(Checked):
         if self.stem_stride > 1 and self.stem != "strided":
             raise ValueError(f"stem_stride needs the strided stem, not {self.stem!r}; drop one of the two")
         if self.traces and self.stem != "strided":
-            raise ValueError(f"traces needs the strided stem, not {self.stem!r}; also set stem to strided")
+            raise ValueError(f"traces needs the strided stem, not {self.stem!r}; drop one of the two")
 
     @property
     def block_sizes(self) -> list[int]:
@@ -71,7 +71,7 @@ class Architecture(Checked):
                 stages = self.widths if name == "widths" else values["widths"]
                 values[name] = [values[name]] * (1 if name == "kernel_sizes" else len(stages))
         # The stem and its stride go together, so the one that is not named follows the other.
-        if "stem" not in changes and values["stem_stride"] != 1:
+        if "stem" not in changes and (values["stem_stride"] != 1 or values["traces"]):
             values["stem"] = "strided"
         if "stem_stride" not in changes and values["stem"] != "strided":
             values["stem_stride"] = 1

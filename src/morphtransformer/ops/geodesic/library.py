@@ -10,12 +10,12 @@ from .. import register
 from ..max_plus.window import compute_dtype
 
 
-def _planes(*tensors: Tensor) -> list[Tensor]:
+def _planes(rounds: int, *tensors: Tensor) -> list[Tensor]:
     first = tensors[0]
     # The kernels follow raw addresses, and these operators can be called without `geodesic_dilation`'s checks.
     kinds = {(each.shape, each.dtype, each.device) for each in tensors}
-    if kinds != {(first.shape, compute_dtype(first.dtype), first.device)}:
-        raise ValueError("this operator got tensors that do not suit it; call functional.geodesic_dilation2d")
+    if rounds < 1 or kinds != {(first.shape, compute_dtype(first.dtype), first.device)}:
+        raise ValueError("this operator got arguments that do not suit it; call functional.geodesic_dilation2d")
     return [each.contiguous().view(-1, *first.shape[-2:]) for each in tensors]
 
 
@@ -30,17 +30,17 @@ def _two_like(levels: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
 def _forward(levels: Tensor, costs: Tensor, rounds: int) -> Tensor:
     if not levels.numel():
         return _like(levels)
-    planes = _planes(levels, costs)
+    planes = _planes(rounds, levels, costs)
     output = register.backend(__package__, levels.device.type).forward(*planes, rounds)
-    holds_nan = torch.maximum(*(each.amax((1, 2), keepdim=True) for each in planes)).isnan()
-    return output.add_(torch.where(holds_nan, math.nan, 0)).view(levels.shape)
+    holds_nan = torch.maximum(*(each.amax((1, 2)) for each in planes)).isnan().view(*levels.shape[:-2], 1, 1)
+    return output.view(levels.shape) + torch.where(holds_nan, math.nan, 0).to(levels.dtype)
 
 
 def _backward(levels: Tensor, costs: Tensor, grad: Tensor, rounds: int) -> tuple[Tensor, Tensor]:
     if not levels.numel():
         return _two_like(levels)
     kernels = register.backend(__package__, levels.device.type)
-    level_grad, cost_grad = kernels.backward(*_planes(levels, costs, grad), rounds)
+    level_grad, cost_grad = kernels.backward(*_planes(rounds, levels, costs, grad), rounds)
     return level_grad.view(levels.shape), cost_grad.view(levels.shape)
 
 

@@ -1,5 +1,6 @@
 """Suiting a preset to what large images hold."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +13,8 @@ from ...training.recipes import model_for
 from .rare import has_rare_classes
 
 _SAMPLE = 32
-_NEAR_GROUND = 0.05  # of the pixel that is furthest from it
+_NEAR_GROUND = 0.02  # of the ink's distance from it
+_INK_QUANTILE = 0.99  # not the maximum: beside one bright speck any texture looks plain
 _LEAST_GROUND = 0.7  # of an image's pixels
 _TRACES = 2
 
@@ -21,7 +23,8 @@ def _are_drawings(train: Examples) -> bool:
     """Whether a typical one is mostly a plain ground."""
     grey = train.sample(_SAMPLE).take(slice(None)).float().mean(3).flatten(1)
     away = (grey - grey.median(1, keepdim=True).values).abs()
-    ground = (away < _NEAR_GROUND * away.amax(1, keepdim=True)).float().mean(1)
+    ink = away.kthvalue(math.ceil(_INK_QUANTILE * away.shape[1]), 1, keepdim=True).values
+    ground = (away <= _NEAR_GROUND * ink).float().mean(1)
     return bool(ground.median() >= _LEAST_GROUND)
 
 
