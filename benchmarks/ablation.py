@@ -32,8 +32,9 @@ NETWORKS = {
     "downsampling by convolution": {"downsample": "conv"},
     "no morphology": {"mixer": "conv", "downsample": "conv"},
 }
-FOR_DRAWINGS = {"no traces": {"traces": 0}, "depthwise convolution, no traces": {"mixer": "conv", "traces": 0}}
-KEYS = ("data", "network", "tuning", "seed")
+PLAIN_STEM = {"plain stem": {"traces": 0, "residues": False, "grey": False}}  # which also trains on shrunk images first
+KEYS = ("data", "setting", "network", "tuning", "seed")
+SETTING = ("per_class", "time", "epochs", "flips", "threads", "device")  # only runs alike in these are compared
 TUNED = ("lr", "batch_size")
 GOAL = 0.95
 
@@ -49,7 +50,7 @@ def seconds_to_goal(run: Path) -> float:
 def measure(arguments: argparse.Namespace, network: str, seed: int, folder: Path) -> dict:
     data = arguments.data
     settings = {name: getattr(arguments, name) for name in ("time", "epochs", "flips", "device", *TUNED)}
-    settings["architecture"] = (NETWORKS | FOR_DRAWINGS)[network]
+    settings["architecture"] = (NETWORKS | PLAIN_STEM)[network]
     if arguments.per_class:
         settings["holdout"] = holdout_leaving(arguments.per_class, data)
     if data.suffix == ".csv":
@@ -61,9 +62,12 @@ def measure(arguments: argparse.Namespace, network: str, seed: int, folder: Path
 
 
 def run(arguments: argparse.Namespace) -> None:
-    tuning = " ".join(f"{name}={value}" for name in TUNED if (value := getattr(arguments, name)))
+    setting, tuning = (
+        " ".join(f"{name}={value}" for name in names if (value := getattr(arguments, name)))
+        for names in (SETTING, TUNED)
+    )
     for seed, network in itertools.product(arguments.seeds, arguments.networks):
-        row = {"data": arguments.data.stem, "network": network, "tuning": tuning, "seed": seed}
+        row = {"data": arguments.data.stem, "setting": setting, "network": network, "tuning": tuning, "seed": seed}
         done = rows_of(arguments.out) if arguments.out.exists() else []
         if not any(all(old[key] == str(row[key]) for key in KEYS) for old in done):
             with tempfile.TemporaryDirectory() as folder:
@@ -74,7 +78,7 @@ def summarise(rows: list[dict]) -> None:
     """A seed gives every network the same split, so the standard error is that of the seeds' differences."""
     runs: dict[tuple[str, str, str], dict[str, dict]] = {}
     for row in rows:
-        runs.setdefault((row["data"], row["tuning"], row["network"]), {})[row["seed"]] = row
+        runs.setdefault((f"{row['data']}, {row['setting']}", row["tuning"], row["network"]), {})[row["seed"]] = row
     for (data, tuning, network), by_seed in sorted(runs.items()):
         scores, ours = (
             {seed: 100 * float(row["balanced_accuracy"]) for seed, row in each.items()}
@@ -84,7 +88,7 @@ def summarise(rows: list[dict]) -> None:
             statistics.median(float(row[name]) for row in by_seed.values())
             for name in ("train_seconds", "seconds_to_95")
         )
-        line = f"{data:16} {network:32} {tuning:14} {len(scores)} seeds  {statistics.mean(scores.values()):5.1f}%"
+        line = f"{data}: {network:28} {tuning:14} {len(scores)} seeds  {statistics.mean(scores.values()):5.1f}%"
         line += f"  worst {min(scores.values()):5.1f}%  {seconds:4.0f} s, {to_goal:4.0f} to 95%"
         leads = [ours[seed] - scores[seed] for seed in ours.keys() & scores.keys()]
         if len(leads) > 1 and any(leads):
@@ -96,7 +100,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--per-class", type=int, help="training images; the classes must be of one size")
-    parser.add_argument("--networks", nargs="+", choices=NETWORKS | FOR_DRAWINGS, default=list(NETWORKS))
+    parser.add_argument("--networks", nargs="+", choices=NETWORKS | PLAIN_STEM, default=list(NETWORKS))
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
     parser.add_argument("--time", type=float, help="seconds")
     parser.add_argument("--epochs", type=int)
