@@ -86,7 +86,7 @@ class Strided(Stem):
     def forward(self, images: Tensor) -> Tensor:
         x = _grey(images) if self.is_grey else images
         if self.residues:
-            grey = _grey(x)
+            grey = x if self.is_grey else _grey(x)
             x = torch.cat([x, *(gain * _residue(grey, side) for side, gain in _RESIDUE_GAINS.items())], 1)
             x = x.contiguous(memory_format=torch.channels_last)
         x = self.act(self.norm(self.pool(self.conv(x))))

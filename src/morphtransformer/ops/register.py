@@ -198,3 +198,8 @@ def is_exporting_to_onnx() -> bool:
 def mapped_first(tensor: Tensor, mapped: int | None, count: int) -> Tensor:
     """For a rule of `vmap`: the tensor with the mapped dimension in front, whether it had one or not."""
     return tensor.expand(count, *tensor.shape) if mapped is None else tensor.movedim(mapped, 0)
+
+
+def all_mapped_first(info: Any, mapped: Any, *tensors: Tensor) -> list[Tensor]:
+    """`mapped_first` of each of an operator's leading tensors, from the first two arguments of its rule."""
+    return [mapped_first(each, axis, info.batch_size) for each, axis in zip(tensors, mapped, strict=False)]

@@ -44,16 +44,12 @@ def _backward(levels: Tensor, costs: Tensor, grad: Tensor, rounds: int) -> tuple
     return level_grad.view(levels.shape), cost_grad.view(levels.shape)
 
 
-def _all_mapped(info: Any, mapped: Any, tensors: list[Tensor]) -> list[Tensor]:
-    return [register.mapped_first(each, axis, info.batch_size) for each, axis in zip(tensors, mapped, strict=False)]
-
-
 def _forward_mapped(info: Any, mapped: Any, levels: Tensor, costs: Tensor, rounds: int) -> Any:
-    return forward.op(*_all_mapped(info, mapped, [levels, costs]), rounds), 0
+    return forward.op(*register.all_mapped_first(info, mapped, levels, costs), rounds), 0
 
 
 def _backward_mapped(info: Any, mapped: Any, levels: Tensor, costs: Tensor, grad: Tensor, rounds: int) -> Any:
-    return backward.op(*_all_mapped(info, mapped, [levels, costs, grad]), rounds), (0, 0)
+    return backward.op(*register.all_mapped_first(info, mapped, levels, costs, grad), rounds), (0, 0)
 
 
 forward = register.Operator(

@@ -33,8 +33,7 @@ def _fill_holes(images: Tensor, ndim: int, connectivity: int) -> Tensor:
 
 
 def _reconstruct_mapped(info: Any, mapped: Any, seed: Tensor, mask: Tensor, *settings: int) -> tuple[Tensor, int]:
-    seed, mask = (register.mapped_first(t, m, info.batch_size) for t, m in zip((seed, mask), mapped, strict=False))
-    return reconstruct.op(seed, mask, *settings), 0
+    return reconstruct.op(*register.all_mapped_first(info, mapped, seed, mask), *settings), 0
 
 
 def _fill_holes_mapped(info: Any, mapped: Any, images: Tensor, *settings: int) -> tuple[Tensor, int]:

@@ -81,8 +81,7 @@ def _forward_mapped(info: Any, mapped: Any, input: Tensor, *others: int) -> Any:
 
 
 def _backward_mapped(info: Any, mapped: Any, input: Tensor, grad: Tensor, *others: int) -> Any:
-    tensors = (register.mapped_first(t, m, info.batch_size) for t, m in zip((input, grad), mapped, strict=False))
-    return backward.op(*tensors, *others), 0
+    return backward.op(*register.all_mapped_first(info, mapped, input, grad), *others), 0
 
 
 forward = register.Operator(
