@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled
-from ...runtime.simd import pointer, record_at, shifted, take_ticket
+from ...runtime.simd import WIDE, pointer, record_at, shifted, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
 from ..window import NO_WINNER
 from .inner_loops import block_maximum, route_tile
@@ -32,6 +32,7 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
     """A task is a run of (image, plane, tile, slab, part of the slab's blocks)."""
     (stored, real), integer, track = (number_types(dtype), np.dtype(winner_dtype or "int16").type, bool(winner_dtype))
     itemsize = np.dtype(real).itemsize
+    at_once = columns if WIDE else 4 * columns  # vectors: enough to repay a call, and few enough to prefetch
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
@@ -69,15 +70,15 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
                 unwritten = corner_of(plan, call.output, stored, where)
                 for number in range(first_block, end_block):
                     block = where[1] * plan.blocks_per_slab + number
-                    for vector in range(0, plan.vectors, columns):
+                    for vector in range(0, plan.vectors, at_once):
+                        count = min(at_once, plan.vectors - vector)
                         if rows == 1 and plan.per_channel:
-                            prefetch_vectors(plan, call.input, unread, vector, columns)
-                            prefetch_vectors(plan, call.output, unwritten, vector, columns)
+                            prefetch_vectors(plan, call.input, unread, vector, count)
+                            prefetch_vectors(plan, call.output, unwritten, vector, count)
                         block_maximum(
                             rows, columns, lanes, track,
-                            (pixels, shifted(positions, vector), tap_offsets, plan.taps, weights,
-                             shifted(weight_rows, block * rows), best, winners, shifted(places, vector),
-                             plan.output_channel_step),
+                            (shifted(positions, vector), shifted(places, vector), count, pixels, tap_offsets, plan.taps,
+                             weights, shifted(weight_rows, block * rows), best, winners, plan.output_channel_step),
                         )  # fmt: skip
                     move_output(plan, call.output, stored, best, where, block, sign, OUT)
                     if track:

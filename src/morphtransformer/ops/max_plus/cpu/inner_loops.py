@@ -1,6 +1,7 @@
 """The innermost loops, unrolled into LLVM so that their running values stay in registers."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
@@ -8,15 +9,38 @@ from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic
 
-from ...runtime.simd import I64, VECTOR_BYTES, broadcast, call_llvm, emits, opaque, vector_at, vector_of
+from ...runtime.simd import I64, VECTOR_BYTES, WIDE, broadcast, call_llvm, emits, opaque, vector_at, vector_of
 
-# Zen 5 adds and takes maxima on the same two ports. `x * 1 + w` is exact, and runs on the other two.
-_ADD_BY_MULTIPLYING = (config.CPU_NAME or binding.get_host_cpu_name()) == "znver5"
+# These add and take maxima on the same two ports. `x * 1 + w` is exact, and runs on the other two.
+_ADD_BY_MULTIPLYING = (config.CPU_NAME or binding.get_host_cpu_name()) in ("znver3", "znver5")
+
+
+def _apart(emit: Callable[..., None]) -> Callable[..., None]:
+    """Gives `emit(builder, *the last argument's values)` a function of its own, where there are only 16 registers.
+
+    Inlined or unrolled, a loop would lose them to the constants of the kernel around it.
+    """
+
+    def call(builder: Any, _: Any, *values: Any) -> None:
+        arguments = cgutils.unpack_tuple(builder, values[-1])
+        if WIDE:
+            return emit(builder, *arguments)
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+        function = ir.Function(builder.module, kind, builder.module.get_unique_name("inner_loop"))
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        function.attributes.add("optsize")
+        inner = ir.IRBuilder(function.append_basic_block())
+        emit(inner, *function.args)
+        inner.ret_void()
+        builder.call(function, arguments)
+
+    return call
 
 
 @intrinsic(prefer_literal=True)
 def block_maximum(typer: Any, height: Any, width: Any, lanes_over: Any, tracked: Any, arguments: Any) -> Any:
-    """The inner loop: a block of running maxima, held in registers across all taps of the window.
+    """The inner loop, for each block of some `vectors`: running maxima, held in registers across all the taps.
 
     Row `r`, column `c` maximises `pixels[positions[c] + tap_offsets[t]]` plus tap `t` of the weights at
     `weight_rows[r]`, and is stored at `r * row_step + places[c]`. What is not a vector is broadcast.
@@ -25,12 +49,15 @@ def block_maximum(typer: Any, height: Any, width: Any, lanes_over: Any, tracked:
     constants = (height, width, lanes_over, tracked)
     rows, columns, mode, track = (constant.literal_value for constant in constants)
     pixel_vectors, weight_vectors = mode != "outputs", mode != "pixels"
-    lanes = vector_of(arguments[0].dtype).lanes
+    lanes = vector_of(arguments[3].dtype).lanes
 
-    def emit(builder: Any, *values: Any) -> None:
-        pixels, positions, tap_offsets, taps, weights, weight_rows, best, winners, places, row_step = (
-            cgutils.unpack_tuple(builder, values[-1])
-        )
+    @_apart
+    def emit(builder: Any, positions: Any, places: Any, vectors: Any, *others: Any) -> None:
+        with cgutils.for_range_slice(builder, I64(0), vectors, I64(columns)) as (first, _):
+            emit_block(builder, builder.gep(positions, [first]), builder.gep(places, [first]), *others)
+
+    def emit_block(builder: Any, positions: Any, places: Any, *others: Any) -> None:
+        pixels, tap_offsets, taps, weights, weight_rows, best, winners, row_step = others
         floats = ir.VectorType(pixels.type.pointee, lanes)
         numbers = ir.VectorType(ir.IntType(VECTOR_BYTES * 8 // lanes), lanes)
 

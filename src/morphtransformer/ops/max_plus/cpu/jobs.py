@@ -53,7 +53,8 @@ def hard_forward_job(
     threads: int,
 ) -> tuple[Job, Tensor | None]:
     """The job, and the order in which it wants the weights."""
-    plan = tiling(input_size, weight_size, window, compute_dtype(dtype).itemsize, channels_last, 0.0)
+    itemsize = compute_dtype(dtype).itemsize
+    plan = tiling(input_size, weight_size, window, itemsize, channels_last, 0.0, track=winners is not None)
     kernel = forward_kernel(dtype_name(dtype), winners and dtype_name(winners), plan.lanes, plan.rows, plan.columns)
     work = math.prod(weight_size[1:]) + _WORK_PER_OUTPUT
     images, _, *planes, _, _ = output_size = window.output_size(input_size, weight_size)

@@ -132,17 +132,19 @@ class _Registers(NamedTuple):
         return self.lanes // self.output_pixel_step
 
 
-def _registers(mode: Lanes, lanes: int, inputs: int, outputs: int, groups: int, soft: bool) -> _Registers:
-    """`inputs` and `outputs` are those of a group."""
+def _registers(mode: Lanes, lanes: int, inputs: int, outputs: int, groups: int, soft: bool, track: bool) -> _Registers:
+    """`inputs` and `outputs` are those of a group. Each maximum takes a second register to `track` its winner."""
+    maxima = 12 if WIDE else 4 if track else 9
     if mode == "channels":
         return _Registers(mode, lanes, 1, 4, *[_bundle(groups, lanes)] * 5)
     if mode == "outputs":
         # An odd number of cache lines a pixel keeps neighbouring pixels out of each other's cache sets.
         pixel_step = inputs + lanes * (inputs % (4 * lanes) == 0)
-        return _Registers(mode, lanes, 1, 8 if WIDE else 6, lanes, inputs, outputs, pixel_step, lanes)
+        return _Registers(mode, lanes, 1, min(maxima, 8), lanes, inputs, outputs, pixel_step, lanes)
     rows, columns = 1, 4
     if outputs > 2 and not soft:
-        rows, columns = (2, 2) if not WIDE else (3, 4) if -outputs % 3 < -outputs % 4 else (4, 3)
+        rows = 3 if -outputs % 3 < -outputs % 4 else 4
+        columns = maxima // rows
     return _Registers(mode, lanes, rows, columns, rows, inputs, outputs, 1, 1)
 
 
@@ -256,6 +258,7 @@ def tiling(
     channels_last: bool,
     beta: float,
     tile_bytes: int = _TILE_BYTES,
+    track: bool = True,
 ) -> Tiling:
     if len(input_size) == 4:  # an image is a volume of one plane
         window = Window.of(window.axes(2), window.groups, window.sign)
@@ -268,13 +271,13 @@ def tiling(
         beta > 0,
     )
     mode = _choose_lanes(group_inputs, group_outputs, images * planes * height * width, lanes, channels_last, soft)
-    registers = _registers(mode, lanes, group_inputs, group_outputs, window.groups, soft)
+    registers = _registers(mode, lanes, group_inputs, group_outputs, window.groups, soft, track)
 
     slab_bytes = registers.slab_channels * itemsize * weight_size[2] * window.stride_h * window.stride_w
     pixels = min(tile_bytes // (itemsize * registers.output_pixel_step), _SLAB_BYTES // slab_bytes)
     tile = _tile((height, width), weight_size[2:], window, pixels)
     starts = _vector_starts(tile.height, tile.width, tile.pitch, registers.pixels_per_vector)
-    if WIDE and registers.rows == 1 and not soft and len(starts) > 12:
+    if (WIDE or not track) and registers.rows == 1 and not soft and len(starts) > 12:
         registers = registers._replace(columns=8)
 
     fields, lane_channels = _block_fields(registers, outputs, math.prod(weight_size[1:]))

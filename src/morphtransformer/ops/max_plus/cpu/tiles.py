@@ -56,6 +56,12 @@ def _copy_box(target: Any, to: Steps, source: Any, of: Steps, shape: Steps, scal
     probe = splat(scale)
     for i in range(outer):
         into, line = shifted(target, i * to[0]), shifted(source, i * of[0])
+        if length == lanes:  # a register a pixel, as for most channels-last tensors
+            for j in range(middle):
+                values = load(line, j * of[1]) * scales
+                probe = keep_nan(probe, values)
+                store(into, j * to[1], load(into, j * to[1]) + values if add else values)
+            continue
         for _ in range(middle):
             k = 0
             while k < length - rest:
