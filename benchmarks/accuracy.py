@@ -18,7 +18,7 @@ VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 3}  # never reads the
 PAPER = {"data": "cifar10", "model": "morph_paper", "recipe": "paper"}
 PRESETS = "morph_nano", "morph_tiny", "morph_small"
 SEEDS = range(3)
-RACE_SECONDS = 160  # over twice what morph_nano needs for 88%
+RACE_SECONDS = 450  # about twice what morph_nano needs for 88%, on one thread with AVX2
 PEER_RATES = {"small_cnn": 0.1, "compact_transformer": 0.035, "resnet18": 0.14}  # the best tried, on validation data
 SWITCHES = {
     "morphology": {},
@@ -44,7 +44,7 @@ SUITES: dict[str, dict[str, dict]] = {
     "headline": {
         "digits": {"data": "digits"},
         **{
-            f"{data}, 10 epochs, seed {seed}": {"data": data, "epochs": 10, "seed": seed}
+            f"{data}, seed {seed}": {"data": data, "seed": seed}
             for data in ("cifar10", "fashion-mnist")
             for seed in SEEDS
         },
@@ -54,12 +54,11 @@ SUITES: dict[str, dict[str, dict]] = {
     "race": {
         **{
             f"{model}, {epochs} epochs, seed {seed}": _racer(model, epochs=epochs, seed=seed)
-            for epochs in (3, 4, 5)
+            for epochs in (4, 5)
             for seed in SEEDS
             for model in ("morph_nano", "small_cnn")
         },
         **{f"{model}, timed": _racer(model, time=RACE_SECONDS) for model in ("compact_transformer", "resnet18")},
-        "compact_transformer, twice our time": _racer("compact_transformer", time=127),
     },
     "paper": {"Morph32, 10 epochs": PAPER | {"epochs": 10}},
     "gpu": {

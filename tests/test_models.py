@@ -43,7 +43,7 @@ def test_any_size_and_channel_count(name, channels, size):
 
 
 @pytest.mark.parametrize(
-    ("name", "least", "most"), [("morph_nano", 0.3, 0.5), ("morph_tiny", 1.5, 2.1), ("morph_small", 10, 12.5)]
+    ("name", "least", "most"), [("morph_nano", 0.2, 0.3), ("morph_tiny", 1.5, 2.1), ("morph_small", 10, 12.5)]
 )
 def test_sizes_and_morphology_in_every_block(name, least, most):
     model = mt.create_model(name)

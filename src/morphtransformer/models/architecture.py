@@ -38,7 +38,7 @@ class Architecture(Checked):
     stem_downsample: Downsample = "dilation"  # the last halving of the strided stem
     traces: Annotated[int, Ge(0), Le(64)] = 0  # channels of the strided stem's geodesic dilation
     trace_rounds: Annotated[int, Ge(1), Le(16)] = 3
-    entry_kernel: Span = 3  # of the convolution that changes the width
+    entry_kernel: Span = 2  # of the convolution that changes the width; the next odd size if no pooling follows
     downsample: Downsample = "dilation"
     pool: Literal["mean", "max", "softmax", "centre", "vote"] = "softmax"
     head_width: Annotated[int, Ge(0), Le(2**16)] = 0
@@ -86,9 +86,8 @@ class Architecture(Checked):
         halvings = max(0, int(math.log2(math.sqrt(size[0] * size[1]) / 3.5)))
         stages = len(self.widths)
         if halvings > stages:
-            return replace(
-                self, stem="strided", stem_stride=2 ** (halvings - stages if halvings < 6 else halvings - stages - 1)
-            )
+            stem_stride = 2 ** (halvings - stages if halvings < 6 else halvings - stages - 1)
+            return replace(self, stem="strided", stem_stride=stem_stride, entry_kernel=self.entry_kernel | 1)
         strides = (1,) * (stages - halvings) + (2,) * halvings
         return replace(self, strides=strides, stem="whitening" if channels <= _WHITENED_CHANNELS else "none")
 
@@ -106,6 +105,7 @@ PRESETS = {
         separate_mlp=True,
         pass_through=True,
         stem="none",
+        entry_kernel=3,
         small_first_kernel=False,
         downsample="conv",
         overlap=False,
@@ -113,6 +113,8 @@ PRESETS = {
         head_width=2048,
     ),
     "morph_nano": Architecture(),
-    "morph_tiny": Architecture(widths=(64, 128, 256), depths=(1, 2, 3)),
-    "morph_small": Architecture(widths=(128, 256, 448), depths=(2, 4, 4), attention=(False, False, True)),
+    "morph_tiny": Architecture(widths=(64, 128, 256), depths=(1, 2, 3), entry_kernel=3),
+    "morph_small": Architecture(
+        widths=(128, 256, 448), depths=(2, 4, 4), attention=(False, False, True), entry_kernel=3
+    ),
 }

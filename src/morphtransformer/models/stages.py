@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from ..nn import Dilation2d
 from .architecture import Architecture
@@ -86,13 +87,19 @@ class Entry(nn.Module):
             pool = Dilation2d(width, width, stride + architecture.overlap, stride, groups=width)
             start_elements(pool, architecture)
         step = stride if architecture.downsample == "conv" else 1
+        self.shortened_stride = 0  # set where the convolution leaves the map a pixel short
         if is_first and step == 1 and architecture.stem == "whitening" and architecture.small_first_kernel:
             self.conv = nn.Conv2d(inputs, width, 2, padding=1, bias=False)  # gives back the row that whitening took
+        elif stride > step and architecture.entry_kernel % 2 == 0:  # the pooling's window makes up the reach
+            self.conv, self.shortened_stride = convolution(inputs, width, architecture.entry_kernel), stride
         else:
             self.conv = convolution(inputs, width, max(architecture.entry_kernel, step) | 1, step)
         self.pool, self.norm, self.act = pool, norm(width), nn.SiLU()
 
     def forward(self, x: Tensor) -> Tensor:
+        if self.shortened_stride:  # without that pixel, a side must not round to one output fewer
+            below, right = (int(side % self.shortened_stride == 1) for side in x.shape[2:])
+            x = functional.pad(x, (0, right, 0, below)) if below or right else x
         return self.act(self.norm(self.pool(self.conv(x))))
 
 

@@ -68,7 +68,11 @@ def _from_1(old: dict[str, Any]) -> dict[str, Any]:
 def _from_2(old: dict[str, Any]) -> dict[str, Any]:
     if not (architecture := old["architecture"]):
         return old
-    unchanged = {"overlap": False} if architecture["downsample"] == "maxpool" else {}  # max pools never overlapped
+    unchanged: dict[str, Any] = (
+        {"overlap": False} if architecture["downsample"] == "maxpool" else {}
+    )  # max pools never overlapped
+    if type(architecture["entry_kernel"]) is int and architecture["entry_kernel"] > 0:
+        unchanged["entry_kernel"] = architecture["entry_kernel"] | 1  # an even size was rounded up
     return old | {"architecture": architecture | _ARCHITECTURE_2 | unchanged}
 
 

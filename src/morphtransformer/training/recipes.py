@@ -16,7 +16,8 @@ PAPER = Recipe(
     epochs=50, warmup=None, label_smoothing=0.0, mixed_precision=False, shift=0.0,
 )  # fmt: skip
 _PAPER_ELEMENTS = {"element_std": 1.0, "element_dome": 0.0}
-_LEAST_STEPS, _LEAST_EPOCHS, _MOST_EPOCHS = 1500, 10, 100
+_LEAST_STEPS, _MOST_EPOCHS = 1500, 100
+_LEAST_EPOCHS, _LEAST_EPOCHS_IF_SMALL, _LARGE_PIXELS = 10, 12, 56 * 56  # small images get a lighter network
 
 
 def model_for(settings: Settings, shape: tuple[int, int, int], usual: dict[str, Any] | None = None) -> ModelSpec:
@@ -34,7 +35,8 @@ def _fast(settings: Settings, data: TrainingData) -> Recipe:
     batch_size = min(batch_size, max(16, 2 ** int(math.log2(2**21 / (height * width)))))  # bounds memory
     batch_size = min(settings.batch_size or batch_size, max(2, count))
     steps = _LEAST_STEPS if height * width > 100 else _LEAST_STEPS // 3
-    epochs = min(_MOST_EPOCHS, max(_LEAST_EPOCHS, math.ceil(steps / math.ceil(count / batch_size))))
+    least = _LEAST_EPOCHS if height * width >= _LARGE_PIXELS else _LEAST_EPOCHS_IF_SMALL
+    epochs = min(_MOST_EPOCHS, max(least, math.ceil(steps / math.ceil(count / batch_size))))
     lr = FAST.lr * math.sqrt(batch_size / FAST.batch_size)
     return replace(FAST, batch_size=batch_size, epochs=epochs, lr=lr, flips=data.flips)
 
