@@ -17,9 +17,21 @@ class Residual(nn.Sequential):
         return x + super().forward(x)
 
 
-class _SoftMaximum(nn.Module):
+class _Network(nn.Module):
+    """With the two methods by which `train` reads any timm model's features."""
+
+    def __init__(self, layers: list[nn.Module], width: int, classes: int) -> None:
+        super().__init__()
+        self.features, self.head = nn.Sequential(*layers, norm(width)), nn.Linear(width, classes)
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        return self.features(x)
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        return soft_maximum(x) if pre_logits else self.head(soft_maximum(x))
+
     def forward(self, x: Tensor) -> Tensor:
-        return soft_maximum(x)
+        return self.forward_head(self.forward_features(x))
 
 
 def _pooled(widening: nn.Conv2d) -> list[nn.Module]:
@@ -31,10 +43,6 @@ def _start(channels: int) -> list[nn.Module]:
     return [Whitening(channels), *_pooled(first), *_pooled(convolution(32, 64, 3))]
 
 
-def _head(width: int, classes: int) -> list[nn.Module]:
-    return [norm(width), _SoftMaximum(), nn.Linear(width, classes)]
-
-
 def _convolving(width: int) -> nn.Module:
     return Residual(convolution(width, width, 3), norm(width), nn.SiLU())
 
@@ -42,7 +50,7 @@ def _convolving(width: int) -> nn.Module:
 @register_model
 def small_cnn(pretrained: bool = False, num_classes: int = 10, in_chans: int = 3, **_: object) -> nn.Module:
     stages = [_convolving(64), *_pooled(convolution(64, 160, 3)), _convolving(160)]
-    return nn.Sequential(*_start(in_chans), *stages, *_head(160, num_classes))
+    return _Network([*_start(in_chans), *stages], 160, num_classes)
 
 
 @register_model
@@ -52,4 +60,4 @@ def compact_transformer(pretrained: bool = False, num_classes: int = 10, in_chan
     tokeniser = [*_start(in_chans), *_pooled(convolution(64, width, 3))]
     attend = Residual(norm(width), Attention(width), convolution(width, width, 1))
     mlp = Residual(convolution(width, 2 * width, 1), norm(2 * width), nn.SiLU(), convolution(2 * width, width, 1))
-    return nn.Sequential(*tokeniser, attend, mlp, *_head(width, num_classes))
+    return _Network([*tokeniser, attend, mlp], width, num_classes)
