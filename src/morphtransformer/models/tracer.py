@@ -32,14 +32,14 @@ class Tracer(nn.Module):
         traces, self.rounds = architecture.traces, architecture.trace_rounds
         self.respond, self.norm = convolution(1, 2 * traces, _FILTER_SIZE), norm(2 * traces)
         self._start_along_ink()
-        self.controls = nn.ModuleList()
+        self.control: nn.Module | None = None
         if architecture.mixer == "morph":
             mixed = traces
             self.pool: nn.Module = Dilation2d(mixed, mixed, stride, stride, groups=mixed)
         else:
             mixed = 2 * traces
             self.pool = nn.MaxPool2d(stride, ceil_mode=True)
-            self.controls.extend(MIXERS[architecture.mixer](mixed, _CONTROL_SIZE, architecture))
+            (self.control,) = MIXERS[architecture.mixer](mixed, _CONTROL_SIZE, architecture)
         self.out = nn.Sequential(norm(mixed), convolution(mixed, width, 1))
 
     @torch.no_grad()
@@ -53,7 +53,7 @@ class Tracer(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         ink = (images - images.mean((2, 3), keepdim=True)).abs().mean(1, keepdim=True)  # dark on light or the reverse
         responses = self.norm(self.respond(ink).contiguous())  # few channels are normalised far quicker as planes
-        if self.controls:
-            return self.out(self.controls[0](self.pool(responses)))
+        if self.control is not None:
+            return self.out(self.control(self.pool(responses)))
         levels, costs = responses.chunk(2, 1)
         return self.out(self.pool(geodesic_dilation2d(levels, functional.relu(costs), self.rounds)))

@@ -6,7 +6,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from .compiler import helper
-from .simd import emits, load, load_first, store, store_first, vector_of
+from .simd import emits, lane_count, load, load_first, splat, store, store_first, vector_of
 
 
 @intrinsic
@@ -27,3 +27,12 @@ def store_within(line: Any, start: int, length: int, values: Any) -> None:
         store(line, start, values)
     else:
         store_first(line, start, values, length - start)
+
+
+@helper
+def fill(buffer: Any, length: int, value: Any) -> None:
+    """Writes whole registers, so the buffer must have room for the last."""
+    start, lanes = 0, lane_count(buffer)
+    while start < length:
+        store(buffer, start, splat(value))
+        start += lanes

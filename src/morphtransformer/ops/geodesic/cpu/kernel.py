@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
+from ...runtime.lines import fill
 from ...runtime.simd import (
     VECTOR_BYTES,
     if_equal,
@@ -29,12 +30,6 @@ CALL = call_record(
     "planes height width rows columns sweeps buffer_length own_bytes scratch levels costs output grad cost_grad"
 )
 BUFFERS = 4  # levels and costs, each both ways; the backward pass has one more for each sweep's winners
-
-
-@helper
-def _fill(buffer: Any, length: int, value: Any) -> None:
-    for place in range(length):
-        buffer[place] = value
 
 
 @helper
@@ -66,7 +61,7 @@ def _course(call: Any, number: int, lanes: int) -> tuple[int, int, int, int]:
 def _sweep(levels: Any, costs: Any, winners: Any, course: Any, lanes: int, real: Any, keeps_winners: bool) -> None:
     rows, columns, start, step = course
     if keeps_winners:
-        _fill(shifted(winners, start), columns, real(OWN))
+        fill(shifted(winners, start), columns, real(OWN))
     for _ in range(rows - 1):
         start += step
         for place in range(start, start + columns, lanes):
@@ -114,8 +109,8 @@ def geodesic_kernel(dtype: str, is_backward: bool) -> Any:
             if plane >= call.planes:
                 break
             offset = plane * call.height * call.width
-            _fill(own, 2 * length, real(-np.inf))
-            _fill(shifted(own, 2 * length), length, real(np.inf))
+            fill(own, 2 * length, real(-np.inf))
+            fill(shifted(own, 2 * length), length, real(np.inf))
             _copy(levels[0], pitch, shifted(pointer(call.levels, real), offset), call.width, call)
             _copy(costs[0], pitch, shifted(pointer(call.costs, real), offset), call.width, call)
             _transpose(costs[1], costs[0], call.rows, call.columns, lanes)
@@ -126,7 +121,7 @@ def geodesic_kernel(dtype: str, is_backward: bool) -> Any:
                 _transpose(levels[1 - way], levels[way], course[0], course[1], lanes)
 
             if is_backward:  # the same buffers now hold the gradients
-                _fill(own, BUFFERS * length, real(0))
+                fill(own, BUFFERS * length, real(0))
                 _copy(levels[0], pitch, shifted(pointer(call.grad, real), offset), call.width, call)
                 for number in range(call.sweeps - 1, -1, -1):
                     way, course = number % 2, _course(call, number, lanes)

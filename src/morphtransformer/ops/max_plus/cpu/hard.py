@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled
+from ...runtime.lines import fill
 from ...runtime.simd import WIDE, pointer, record_at, shifted, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
 from ..window import NO_WINNER
@@ -16,7 +17,6 @@ from .tiles import (
     OUT,
     add_to_weight,
     corner_of,
-    fill,
     holds_nan,
     layer_of,
     move_input,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
+from ...runtime.lines import fill
 from ...runtime.simd import (
     any_nan,
     exp_of_nonpositive,
@@ -24,7 +25,7 @@ from ...runtime.simd import (
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
 from .launch import CALL
 from .plan import TILING, Lanes
-from .tiles import ADD_OUT, IN, OUT, add_to_weight, fill, move_input, move_output, tile_corner
+from .tiles import ADD_OUT, IN, OUT, add_to_weight, move_input, move_output, tile_corner
 
 
 @helper

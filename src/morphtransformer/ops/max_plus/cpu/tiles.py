@@ -78,14 +78,6 @@ def _copy_box(target: Any, to: Steps, source: Any, of: Steps, shape: Steps, scal
 
 
 @helper
-def fill(buffer: Any, length: int, value: Any) -> None:
-    start, lanes = 0, lane_count(buffer)
-    while start < length:
-        store(buffer, start, splat(value))
-        start += lanes
-
-
-@helper
 def holds_nan(buffer: Any, length: int, added: Any) -> bool:
     """Whether any element plus `added` is NaN."""
     lanes, addends = lane_count(buffer), splat(added)
