@@ -15,10 +15,11 @@ from common import RESULTS, record
 import morphtransformer as mt
 
 VALIDATION = {"data": "cifar10", "holdout": 0.1, "epochs": 3}  # never reads the test split
+WIDE_ENTRIES = {"entry_kernel": 3}  # as on large images
 PAPER = {"data": "cifar10", "model": "morph_paper", "recipe": "paper"}
 PRESETS = "morph_nano", "morph_tiny", "morph_small"
 SEEDS = range(3)
-RACE_SECONDS = 450  # about twice what morph_nano needs for 88%, on one thread with AVX2
+RACE_SECONDS = 160  # over twice what the small CNN needs for 88%, on two threads with bfloat16
 PEER_RATES = {"small_cnn": 0.1, "compact_transformer": 0.035, "resnet18": 0.14}  # the best tried, on validation data
 SWITCHES = {
     "morphology": {},
@@ -48,7 +49,7 @@ SUITES: dict[str, dict[str, dict]] = {
             for data in ("cifar10", "fashion-mnist")
             for seed in SEEDS
         },
-        "cifar10, 40 epochs": {"data": "cifar10", "epochs": 40},
+        "cifar10, 40 epochs": {"data": "cifar10", "epochs": 40, "architecture": WIDE_ENTRIES},
         "morph_tiny, cifar10, 5 epochs": {"data": "cifar10", "model": "morph_tiny", "epochs": 5},
     },
     "race": {
@@ -59,6 +60,7 @@ SUITES: dict[str, dict[str, dict]] = {
             for model in ("morph_nano", "small_cnn")
         },
         **{f"{model}, timed": _racer(model, time=RACE_SECONDS) for model in ("compact_transformer", "resnet18")},
+        "compact_transformer, 127 seconds": _racer("compact_transformer", time=127),
     },
     "paper": {"Morph32, 10 epochs": PAPER | {"epochs": 10}},
     "gpu": {
@@ -66,7 +68,7 @@ SUITES: dict[str, dict[str, dict]] = {
         **{f"Morph{side}, 50 epochs": PAPER | {"image_size": side} for side in (32, 64, 128, 224)},
     },
     "ablation": {
-        f"{name}, seed {seed}": VALIDATION | {"architecture": changes, "seed": seed}
+        f"{name}, seed {seed}": VALIDATION | {"architecture": WIDE_ENTRIES | changes, "seed": seed}
         for name, changes in SWITCHES.items()
         for seed in (SEEDS if name in ("morphology", "depthwise convolution", "identity") else [0])
     },

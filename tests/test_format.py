@@ -85,6 +85,11 @@ def test_resuming_a_finished_run_changes_no_weight_or_score(saved, name, version
         assert (run / file).read_bytes() == (FOLDERS[version] / name / file).read_bytes(), file
 
 
+@pytest.mark.parametrize("version", FOLDERS)
+def test_an_even_entry_kernel_was_rounded_up(saved, version):
+    assert_answers(mt.load(edit(saved("images", version), "architecture.entry_kernel", 2)), "images", version)
+
+
 def test_format_1_leaves_the_unfamiliar_column_empty(saved, tmp_path, capsys):
     mt.load(saved("backbone")).write_predictions([save(tmp_path / "a.png", IMAGES["images"][0])], None)
     (row,) = csv.DictReader(capsys.readouterr().out.splitlines())

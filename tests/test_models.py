@@ -65,6 +65,15 @@ def test_the_controls_leave_no_morphology_and_the_same_maps(downsample, strides)
     assert [each.shape for each in control.feature_maps(x)] == [each.shape for each in ours.feature_maps(x)]
 
 
+@pytest.mark.parametrize("size", [(1, 2), (13, 24), (19, 31)])
+@pytest.mark.parametrize("downsample", ["dilation", "maxpool"])
+def test_an_even_entry_kernel_gives_the_same_maps_as_an_odd_one(size, downsample):
+    changes, x = {"stem": "none", "strides": (2, 3, 2), "downsample": downsample}, torch.randn(2, 3, *size)
+    even, odd = (mt.create_model(entry_kernel=kernel, **changes) for kernel in (2, 3))
+    assert even.stages[1].entry.conv.kernel_size == (2, 2)
+    assert [each.shape for each in even.feature_maps(x)] == [each.shape for each in odd.feature_maps(x)]
+
+
 def test_soft_pooling_is_the_log_of_the_mean_exponential():
     model = mt.create_model(num_classes=0, widths=(8, 8, 8))
     maps = (100 * torch.randn(2, 8, 3, 5)).requires_grad_()  # exp alone would overflow
