@@ -17,7 +17,7 @@ import morphtransformer as mt
 from morphtransformer import InputError
 from morphtransformer.data.folds import dealt_groups
 from morphtransformer.inference import calibration, ridge
-from morphtransformer.inference.familiarity import Familiarity
+from morphtransformer.inference.familiarity import Familiarity, _limits
 from morphtransformer.tasks.images.review import suspects_in
 from morphtransformer.training.feeds import Feed
 
@@ -102,6 +102,13 @@ def test_balanced_epochs_draw_the_classes_evenly(seed):
     order = Feed(examples(targets), torch.device("cpu")).order(np.random.default_rng(seed), 1.0)
     assert len(order) == 240 and set(order) >= set(range(200, 240))
     assert np.abs(np.bincount(targets[order]) - 80).max() < 25
+
+
+def test_an_outlying_class_gets_spare_room_only_while_its_images_are_few():
+    targets = torch.tensor([0] * 1000 + [1] * 150 + [2] * 10)
+    distances = torch.cat([torch.linspace(-1, 1, 1000), torch.linspace(1, 2, 150), torch.linspace(1, 2, 10)])
+    usual, many, few = _limits(distances, targets, 3).tolist()
+    assert many == pytest.approx(1.985) and few > usual + 1
 
 
 def test_familiarity_rarely_doubts_its_own_kind_even_of_a_rare_class():

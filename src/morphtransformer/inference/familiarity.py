@@ -16,6 +16,7 @@ _SHRINKAGE = 0.1  # variance that is added in every direction, where a feature's
 _ROUNDING = 1e-3  # variance that is too small to count
 _FOLDS = 10
 _FAMILIAR_SHARE, _LEAST_LIMIT = 0.985, 1.4  # few images seldom show their tail, so the limit has a floor
+_SHOW_THEIR_TAIL = 100  # images of one class
 _BLANK = math.log(0.25)  # of the contrast of the flattest training images
 _BLANK_STRANGENESS = 2.0
 
@@ -83,8 +84,10 @@ def _limits(distances: Tensor, targets: Tensor, classes: int) -> Tensor:
     usual = distances.quantile(_FAMILIAR_SHARE).clamp(min=_LEAST_LIMIT)
     limits = usual.repeat(classes)
     for number in targets.unique():
-        if (typical := distances[targets == number].median()) > 1:
-            limits[number] = torch.maximum(typical + usual, distances[targets == number].quantile(_FAMILIAR_SHARE))
+        own = distances[targets == number]
+        if (typical := own.median()) > 1:
+            floor = usual if len(own) >= _SHOW_THEIR_TAIL else typical + usual
+            limits[number] = torch.maximum(floor, own.quantile(_FAMILIAR_SHARE))
     return limits
 
 
