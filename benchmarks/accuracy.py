@@ -23,17 +23,12 @@ RACE_SECONDS = 160  # over twice what the small CNN needs for 88%, on two thread
 PEER_RATES = {"small_cnn": 0.1, "compact_transformer": 0.035, "resnet18": 0.14}  # the best tried, on validation data
 SWITCHES = {
     "morphology": {},
-    "depthwise convolution": {"mixer": "conv"},
-    "identity": {"mixer": "identity"},
     "average pool": {"mixer": "avgpool"},
-    "max pool": {"mixer": "maxpool"},
-    "attention": {"mixer": "attention"},
     "across channels": {"across_channels": True},
     "convolution after each operation": {"conv_after": True},
     "fixed 3 x 3 kernels": {"kernel_sizes": 3},
     "dilation alone": {"operations": "dilation"},
     "erosion alone": {"operations": "erosion"},
-    "downsampling by max pool": {"downsample": "maxpool", "overlap": False},
 }
 
 
@@ -70,7 +65,7 @@ SUITES: dict[str, dict[str, dict]] = {
     "ablation": {
         f"{name}, seed {seed}": VALIDATION | {"architecture": WIDE_ENTRIES | changes, "seed": seed}
         for name, changes in SWITCHES.items()
-        for seed in (SEEDS if name in ("morphology", "depthwise convolution", "identity") else [0])
+        for seed in (SEEDS if name == "morphology" else [0])
     },
 }
 
