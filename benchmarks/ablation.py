@@ -32,7 +32,8 @@ NETWORKS = {
     "downsampling by convolution": {"downsample": "conv"},
     "no morphology": {"mixer": "conv", "downsample": "conv"},
 }
-PLAIN_STEM = {"plain stem": {"traces": 0, "residues": False, "grey": False}}  # which also trains on shrunk images first
+# What large colour photos get. It also trains on shrunk images first.
+PLAIN_STEM = {"plain stem": {"traces": 0, "residues": False, "grey": False, "entry_kernel": 3}}
 KEYS = ("data", "setting", "network", "tuning", "seed")
 SETTING = ("per_class", "time", "epochs", "flips", "threads", "device")  # only runs alike in these are compared
 TUNED = ("lr", "batch_size")

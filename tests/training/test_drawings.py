@@ -50,6 +50,7 @@ def train(data, out, **settings):
 def test_the_images_choose_the_stem(tmp_path, data, traces, residues):
     architecture = train(data, tmp_path).config.architecture
     assert (architecture.traces, architecture.residues) == (traces, residues)
+    assert architecture.entry_kernel == (2 if residues else 3)
 
 
 def test_the_user_has_the_last_word(tmp_path):

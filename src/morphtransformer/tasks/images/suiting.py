@@ -48,7 +48,8 @@ def suited_model(settings: Settings, train: Examples) -> ModelSpec:
     if _are_drawings(train):
         changes = {"traces": _TRACES}
     elif _are_grey(train):
-        changes = {"residues": True, "grey": True}
+        # The preset's own entries, which may be lighter than those for large photos, pay for the residues.
+        changes = {"residues": True, "grey": True, "entry_kernel": PRESETS[spec.model].entry_kernel}
     if has_rare_classes(train):
         changes |= {"residues": True, "pool": "max"}
     return model_for(replace(settings, architecture=changes | (settings.architecture or {})), shape)
