@@ -5,6 +5,16 @@ import pytest
 import torch
 
 
+@pytest.fixture(autouse=True)
+def forget_back_ends():
+    """Some tests change the back end, which is remembered for each kind of call."""
+    from morphtransformer.ops.max_plus import eager
+
+    eager._routine.cache_clear()
+    yield
+    eager._routine.cache_clear()
+
+
 @pytest.fixture(params=["numba", "torch", "triton"])
 def backend(request, monkeypatch):
     """Runs a test on each back end: Triton's on a GPU if there is one, and otherwise in its interpreter."""

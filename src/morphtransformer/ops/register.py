@@ -11,7 +11,7 @@ import itertools
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -74,6 +74,27 @@ def backend(package: str, device_type: str) -> ModuleType:
     return module
 
 
+def _are_dense(tensors: Sequence[Tensor | None]) -> bool:
+    """Also, nothing watches the dispatcher."""
+    if torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled():
+        return False
+    for tensor in tensors:
+        if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEYS:
+            return False
+    return True
+
+
+def is_plain_call(*tensors: Tensor) -> bool:
+    """Whether a kernel may be called directly: nothing but reverse-mode autograd has a part in the call."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or has_torch_function(tensors)
+    ) and _are_dense(tensors)
+
+
 class _Recorded(Function):
     """Stands in for the function that is its last argument.
 
@@ -134,12 +155,8 @@ class Operator:
 
     def below_autograd(self, *arguments: Any) -> Any:
         """The dispatcher costs more than a small image does, so it is skipped when nothing is watching."""
-        if not (torch._C._len_torch_dispatch_stack() or torch._C._autograd._profiler_enabled()):
-            for tensor in arguments[: self._tensors]:
-                if tensor is not None and torch._C._dispatch_keys(tensor).raw_repr() not in _PLAIN_KEYS:
-                    break
-            else:
-                return self._kernel(*arguments)
+        if _are_dense(arguments[: self._tensors]):
+            return self._kernel(*arguments)
         with torch._C._AutoDispatchBelowAutograd():
             return self.op(*arguments)
 

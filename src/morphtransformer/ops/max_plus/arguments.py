@@ -13,6 +13,7 @@ from torch import Tensor
 from .window import Window
 
 Size = int | Sequence[int]
+_Kind = tuple[Sequence[int], torch.dtype, torch.device]  # of a tensor
 
 _IMAGE_DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _AXES = {1: ["L"], 2: ["H", "W"], 3: ["D", "H", "W"]}
@@ -43,13 +44,13 @@ def check_beta(beta: float | None) -> float:
     return float(beta)
 
 
-def _check_tensors(input: Tensor, weight: Tensor, groups: int, rank: int) -> None:
-    if input.dtype not in _IMAGE_DTYPES:
+def _check_tensors(input: _Kind, weight: _Kind, groups: int, rank: int) -> None:
+    (size, dtype, device), (element, weight_dtype, weight_device) = input, weight
+    if dtype not in _IMAGE_DTYPES:
         raise TypeError(
-            f"input must be floating point, not {input.dtype}; for masks and integers use {_FLAT},"
+            f"input must be floating point, not {dtype}; for masks and integers use {_FLAT},"
             " or to learn an element pass input.float()"
         )
-    element, size = weight.shape, input.shape
     if len(element) != rank + 2 or 0 in element[1:]:
         raise ValueError(
             f"weight must be [out, in / groups, k{', k'.join(_AXES[rank])}], not {list(element)};"
@@ -58,12 +59,12 @@ def _check_tensors(input: Tensor, weight: Tensor, groups: int, rank: int) -> Non
     if not 1 <= len(size) - rank <= 2:
         axes = ", ".join(_AXES[rank])
         raise ValueError(f"input must be [N, C, {axes}] or [C, {axes}], not {list(size)}")
-    if not weight.is_floating_point():
+    if not weight_dtype.is_floating_point:
         raise TypeError(
-            f"weight must be floating point, not {weight.dtype}; for a fixed shape use {_FLAT}, or flat_element(mask)"
+            f"weight must be floating point, not {weight_dtype}; for a fixed shape use {_FLAT}, or flat_element(mask)"
         )
-    if input.device != weight.device:
-        raise ValueError(f"input is on {input.device} but weight is on {weight.device}; move one with .to(device)")
+    if device != weight_device:
+        raise ValueError(f"input is on {device} but weight is on {weight_device}; move one with .to(device)")
     if groups < 1 or element[0] % groups:
         raise ValueError(f"groups must be a positive divisor of weight's {element[0]} output channels, not {groups}")
     if size[-1 - rank] != element[1] * groups:
@@ -108,9 +109,6 @@ def _window(kernel: Sequence[int], stride: Size, padding: str | Size, dilation: 
     return Window.of(list(zip(strides, before, after, gaps, strict=True)), groups, sign)
 
 
-_remembered_window = functools.lru_cache(maxsize=512, typed=True)(_window)  # making one costs as much as a small image
-
-
 def _check_fit(input_size: Sequence[int], kernel: Sequence[int], window: Window) -> None:
     rank = len(kernel) - 2
     for axis, (_, before, after, gap) in enumerate(window.axes(rank), -rank):
@@ -122,20 +120,31 @@ def _check_fit(input_size: Sequence[int], kernel: Sequence[int], window: Window)
             )
 
 
+def _checked_window(
+    rank: int, sign: int, input: _Kind, weight: _Kind, stride: Size, padding: str | Size, dilation: Size, groups: int
+) -> Window:
+    _check_tensors(input, weight, groups, rank)
+    window = _window(weight[0], stride, padding, dilation, groups, sign)
+    if padding != "same":
+        _check_fit(input[0], weight[0], window)
+    return window
+
+
+_remembered_window = functools.lru_cache(maxsize=1024, typed=True)(_checked_window)  # costs more than a small image
+
+
 def window_for(
     rank: int, sign: int, input: Tensor, weight: Tensor, stride: Size, padding: str | Size, dilation: Size, groups: int
 ) -> Window:
-    _check_tensors(input, weight, groups, rank)
-    arguments = weight.shape, stride, padding, dilation, groups, sign
+    kinds = (input.shape, input.dtype, input.device), (weight.shape, weight.dtype, weight.device)
+    arguments = rank, sign, *kinds, stride, padding, dilation, groups
     if torch.compiler.is_compiling():
-        window = _window(*arguments)
-    else:
-        try:
-            window = _remembered_window(*arguments)
-        except TypeError:  # a list, or a symbolic size
-            window = _window(*arguments)
-        if type(weight) is Tensor and not weight.requires_grad and weight.shape[1] == 1:
-            _warn_of_a_footprint(weight)
-    if padding != "same":
-        _check_fit(input.shape, weight.shape, window)
+        return _checked_window(*arguments)
+    try:
+        window = _remembered_window(*arguments)
+    except TypeError:  # a list, or a symbolic size
+        window = None
+    window = window or _checked_window(*arguments)
+    if type(weight) is Tensor and not weight.requires_grad and weight.shape[1] == 1:
+        _warn_of_a_footprint(weight)
     return window

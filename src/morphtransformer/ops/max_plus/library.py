@@ -11,12 +11,12 @@ from .volumes import ByPlanes
 from .window import NO_WINNER, Window, compute_dtype, empty_images, layout_of, winner_dtype
 
 
-def _kernels(images: Tensor, beta: float) -> Any:
-    backend = register.backend(__package__, images.device.type)
-    return backend if images.dim() == 4 or backend.takes_volumes(beta) else ByPlanes(backend)
+def kernels_for(device: torch.device, dimensions: int, beta: float) -> Any:
+    backend = register.backend(__package__, device.type)
+    return backend if dimensions == 4 or backend.takes_volumes(beta) else ByPlanes(backend)
 
 
-def _forward_results(
+def forward_results(
     input: Tensor, weight: Tensor, window: Sequence[int], beta: float, track: bool
 ) -> tuple[Tensor, Tensor]:
     size = Window(*window).output_size(input.shape, weight.shape)
@@ -31,9 +31,10 @@ def _forward(input: Tensor, weight: Tensor, window: Sequence[int], beta: float, 
     found = weight.dtype, weight.device, weight.dim(), weight.shape[1] * window.groups, weight.shape[0] % window.groups
     if found != (compute_dtype(input.dtype), input.device, input.dim(), input.shape[1], 0):
         raise ValueError("max_plus got a weight that does not suit its input; call functional.dilation2d")
-    output, state = _forward_results(input, weight, window, beta, track)
+    output, state = forward_results(input, weight, window, beta, track)
     if input.numel() and output.numel():
-        _kernels(input, beta).forward(input, weight.contiguous(), output, state if track else None, window, beta)
+        kernels = kernels_for(input.device, input.dim(), beta)
+        kernels.forward(input, weight.contiguous(), output, state if track else None, window, beta)
     else:
         output.fill_(-window.sign * torch.inf)
         state.fill_(NO_WINNER)
@@ -55,7 +56,7 @@ def _backward(*arguments: Any) -> tuple[Tensor, Tensor]:
     if not (grad.numel() and all(input_size)):
         grad_input, grad_weight = _backward_results(*arguments)
         return grad_input.zero_(), grad_weight.zero_()
-    kernels, window = _kernels(grad, beta), Window(*window)
+    kernels, window = kernels_for(grad.device, grad.dim(), beta), Window(*window)
     if beta:
         found = kernels.soft_backward(grad, state, input, weight.contiguous(), window, beta, wanted)
     else:
@@ -103,7 +104,7 @@ def _backward_mapped(info: Any, mapped: Any, *arguments: Any) -> Any:
 
 forward = register.Operator(
     "max_plus(Tensor input, Tensor weight, int[] window, float beta, bool track) -> (Tensor, Tensor)",
-    _forward, _forward_results, _forward_mapped,
+    _forward, forward_results, _forward_mapped,
 )  # fmt: skip
 backward = register.Operator(
     "max_plus_backward(Tensor grad, Tensor state, Tensor? input, Tensor? weight, SymInt[] input_size,"

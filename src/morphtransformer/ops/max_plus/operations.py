@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..register import is_exporting_to_onnx
-from . import onnx
+from . import eager, onnx
 from .arguments import Size, check_beta, window_for
 from .autograd import max_plus
 from .window import Window, compute_dtype
@@ -13,12 +13,15 @@ DILATE, ERODE = 1, -1
 
 
 def _apply(input: Tensor, weight: Tensor, window: Window, beta: float | None) -> Tensor:
-    if input.dim() < weight.dim():
+    dimensions = weight.dim()
+    if input.dim() < dimensions:
         return _apply(input.unsqueeze(0), weight, window, beta).squeeze(0)
-    if weight.dim() == 3:
+    if dimensions == 3:
         return _apply(input.unsqueeze(2), weight.unsqueeze(2), window, beta).squeeze(2)
-    if weight.dtype != compute_dtype(input.dtype):
-        weight = weight.to(compute_dtype(input.dtype))
+    if weight.dtype != (dtype := compute_dtype(input.dtype)):
+        weight = weight.to(dtype)
+    if beta is None and (output := eager.max_plus(input, weight, window)) is not None:
+        return output
     return (onnx.max_plus if is_exporting_to_onnx() else max_plus)(input, weight, window, check_beta(beta))
 
 

@@ -1,5 +1,6 @@
 """SIMD registers as Numba values. Loop vectorisers cannot keep a block of running maxima in registers."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -42,14 +43,14 @@ def _every(kind: Any, number: int) -> Any:
     return kind([number] * kind.count if isinstance(kind, ir.VectorType) else number)
 
 
-def _widened(builder: Any, stored: Any, start: Any) -> Any:
+def widened(builder: Any, stored: Any, start: Any) -> Any:
     if start.dtype != types.uint16:
         return stored
     bits = builder.zext(stored, _shaped(stored.type, I32))
     return builder.bitcast(builder.shl(bits, _every(bits.type, 16)), _shaped(stored.type, ir.FloatType()))
 
 
-def _narrowed(builder: Any, value: Any, start: Any) -> Any:
+def narrowed(builder: Any, value: Any, start: Any) -> Any:
     """Rounds to the nearest, and to even on a tie. A NaN here came from bfloat16, so it has no low bits to carry."""
     if start.dtype != types.uint16:
         return value
@@ -72,6 +73,29 @@ def emits(result: Any, arguments: tuple[Any, ...], emit: Callable[..., Any]) -> 
         return context.get_dummy_value() if result is types.void else value
 
     return result(*arguments), generate
+
+
+def apart(always: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives `emit(builder, *the last argument's values)` a function of its own, `always` or if there are 16 registers.
+
+    Inlined or unrolled, a loop would lose its registers to the constants of the kernel around it.
+    """
+
+    def call(emit: Callable[..., None], builder: Any, _: Any, *values: Any) -> None:
+        arguments = cgutils.unpack_tuple(builder, values[-1])
+        if WIDE and not always:
+            return emit(builder, *arguments)
+        kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+        function = ir.Function(builder.module, kind, builder.module.get_unique_name("inner_loop"))
+        function.linkage = "internal"
+        function.attributes.add("noinline")
+        function.attributes.add("optsize")
+        inner = ir.IRBuilder(function.append_basic_block())
+        emit(inner, *function.args)
+        inner.ret_void()
+        builder.call(function, arguments)
+
+    return lambda emit: functools.partial(call, emit)
 
 
 def broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
@@ -98,6 +122,26 @@ def opaque(builder: Any, value: Any) -> Any:
 def _first_lanes(builder: Any, count: Any, lanes: int) -> Any:
     numbers = ir.VectorType(I32, lanes)(list(range(lanes)))
     return builder.icmp_signed("<", numbers, broadcast(builder, builder.trunc(count, I32), lanes))
+
+
+def emit_store(builder: Any, vector: Any, target: Any, count: Any = None) -> None:
+    """Of the first `count` lanes, or of all."""
+    if count is None:
+        builder.store(vector, target, align=1)
+    else:
+        mask = _first_lanes(builder, count, vector.type.count)
+        call_llvm(builder, "llvm.masked.store.{}.p0", vector.type, ir.VoidType(), vector, target, I32(1), mask)
+
+
+def emit_prefetch(builder: Any, place: Any) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [place.type, I32, I32, I32])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    builder.call(function, [place, I32(0), I32(2), I32(1)])
+
+
+@intrinsic
+def item_bytes(typer: Any, start: Any) -> Any:
+    return emits(types.int64, (start,), lambda *_: I64(start.dtype.bitwidth // 8))
 
 
 @intrinsic
@@ -127,20 +171,17 @@ def prefetch(typer: Any, start: Any, offset: Any) -> Any:
     """Start bringing an address, valid or not, into the second-level cache."""
 
     def emit(builder: Any, _: Any, at: Any, by: Any) -> None:
-        place = builder.bitcast(builder.gep(at, [by]), cgutils.voidptr_t)
-        signature = ir.FunctionType(ir.VoidType(), [place.type, I32, I32, I32])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        builder.call(function, [place, I32(0), I32(2), I32(1)])
+        emit_prefetch(builder, builder.bitcast(builder.gep(at, [by]), cgutils.voidptr_t))
 
     return emits(types.void, (start, types.int64), emit)
 
 
 @intrinsic
 def take_ticket(typer: Any, counters: Any, which: Any) -> Any:
-    """Add one to a counter that threads share, and return what it held."""
+    """Add one to a counter that threads share, and return what it held. It sees what earlier takers wrote."""
 
     def emit(builder: Any, _: Any, start: Any, offset: Any) -> Any:
-        return builder.atomic_rmw("add", builder.gep(start, [offset]), I64(1), "monotonic")
+        return builder.atomic_rmw("add", builder.gep(start, [offset]), I64(1), "acq_rel")
 
     return emits(types.int64, (counters, types.int64), emit)
 
@@ -159,7 +200,7 @@ def splat(typer: Any, scalar: Any) -> Any:
 @intrinsic
 def read(typer: Any, start: Any, offset: Any) -> Any:
     def emit(builder: Any, _: Any, at: Any, by: Any) -> Any:
-        return _widened(builder, builder.load(builder.gep(at, [by])), start)
+        return widened(builder, builder.load(builder.gep(at, [by])), start)
 
     return emits(_value_type(start.dtype), (start, types.int64), emit)
 
@@ -167,7 +208,7 @@ def read(typer: Any, start: Any, offset: Any) -> Any:
 @intrinsic
 def write(typer: Any, start: Any, offset: Any, value: Any) -> Any:
     def emit(builder: Any, _: Any, at: Any, by: Any, scalar: Any) -> None:
-        builder.store(_narrowed(builder, scalar, start), builder.gep(at, [by]))
+        builder.store(narrowed(builder, scalar, start), builder.gep(at, [by]))
 
     return emits(types.void, (start, types.int64, _value_type(start.dtype)), emit)
 
@@ -176,7 +217,7 @@ def write(typer: Any, start: Any, offset: Any, value: Any) -> Any:
 def load(typer: Any, start: Any, offset: Any) -> Any:
     def emit(builder: Any, vector: Any, at: Any, by: Any) -> Any:
         source = vector_at(builder, at, by, _shaped(vector, at.type.pointee))
-        return _widened(builder, builder.load(source, align=1), start)
+        return widened(builder, builder.load(source, align=1), start)
 
     return emits(vector_of(start.dtype), (start, types.int64), emit)
 
@@ -184,7 +225,7 @@ def load(typer: Any, start: Any, offset: Any) -> Any:
 @intrinsic
 def store(typer: Any, start: Any, offset: Any, value: Any) -> Any:
     def emit(builder: Any, _: Any, at: Any, by: Any, vector: Any) -> None:
-        stored = _narrowed(builder, vector, start)
+        stored = narrowed(builder, vector, start)
         builder.store(stored, vector_at(builder, at, by, stored.type), align=1)
 
     return emits(types.void, (start, types.int64, value), emit)
@@ -197,7 +238,7 @@ def load_first(typer: Any, start: Any, offset: Any, count: Any) -> Any:
     def emit(builder: Any, vector: Any, at: Any, by: Any, lanes: Any) -> Any:
         kind = _shaped(vector, at.type.pointee)
         arguments = (vector_at(builder, at, by, kind), I32(1), _first_lanes(builder, lanes, kind.count), kind(None))
-        return _widened(builder, call_llvm(builder, "llvm.masked.load.{}.p0", kind, kind, *arguments), start)
+        return widened(builder, call_llvm(builder, "llvm.masked.load.{}.p0", kind, kind, *arguments), start)
 
     return emits(vector_of(start.dtype), (start, types.int64, types.int64), emit)
 
@@ -205,9 +246,8 @@ def load_first(typer: Any, start: Any, offset: Any, count: Any) -> Any:
 @intrinsic
 def store_first(typer: Any, start: Any, offset: Any, value: Any, count: Any) -> Any:
     def emit(builder: Any, _: Any, at: Any, by: Any, vector: Any, lanes: Any) -> None:
-        stored = _narrowed(builder, vector, start)
-        target, mask = (vector_at(builder, at, by, stored.type), _first_lanes(builder, lanes, stored.type.count))
-        call_llvm(builder, "llvm.masked.store.{}.p0", stored.type, ir.VoidType(), stored, target, I32(1), mask)
+        stored = narrowed(builder, vector, start)
+        emit_store(builder, stored, vector_at(builder, at, by, stored.type), lanes)
 
     return emits(types.void, (start, types.int64, value, types.int64), emit)
 

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from ...runtime.threads import with_huge_pages
 from .. import reference
-from ..window import Gradients, Window, compute_dtype, empty_images, is_channels_last
+from ..window import Gradients, Window, compute_dtype, empty_images, is_channels_last, layout_of
 from . import exponential
-from .jobs import gather_job, hard_forward_job, scatter_job, soft_job
-from .launch import IRREGULAR_WEIGHT, NAN_PIXEL, launch
+from .jobs import hard_forward_job, scatter_job, soft_job, strip_job
+from .launch import IRREGULAR_WEIGHT, NAN_PIXEL, launch, launch_strips
+from .scatter_plan import Sizes
 
 
 def takes_volumes(beta: float) -> bool:
@@ -26,19 +27,13 @@ def _packed(weight: Tensor, lane_channels: Tensor | None) -> Tensor:
 def _launch_hard(
     input: Tensor, weight: Tensor, output: Tensor, winners: Tensor | None, window: Window
 ) -> Sequence[int]:
-    winner_dtype = None if winners is None else winners.dtype
-    job, lanes = hard_forward_job(
-        input.shape, weight.shape, window, input.dtype, winner_dtype, is_channels_last(input), torch.get_num_threads()
-    )
-    return launch(
-        job,
-        _packed(weight, lanes),
-        None,
-        input,
-        with_huge_pages(output),
-        winners if winners is None else with_huge_pages(winners),
-        None,
-    )
+    sizes, winner_dtype = (input.shape, weight.shape, window), None if winners is None else winners.dtype
+    channels_last, threads = is_channels_last(input), torch.get_num_threads()
+    output, winners = with_huge_pages(output), None if winners is None else with_huge_pages(winners)
+    if job := strip_job(*sizes, input.stride(), channels_last, input.dtype, winner_dtype, False, threads):
+        return launch_strips(job, weight, input, winners, output)
+    job, lanes = hard_forward_job(*sizes, input.dtype, winner_dtype, channels_last, threads)
+    return launch(job, _packed(weight, lanes), None, input, output, winners, None)
 
 
 def _spread_nan(input: Tensor, weight: Tensor, output: Tensor, winners: Tensor | None, window: Window) -> None:
@@ -94,6 +89,34 @@ def _weight_gradient(sums: Tensor, window: Window, dtype: torch.dtype) -> Tensor
     return total if window.sign > 0 else total.neg_()
 
 
+def _gather(grad: Tensor, winners: Tensor, input_size: Sizes, weight_size: Sizes, window: Window) -> Gradients | None:
+    """None if the window is one to scatter."""
+    settings = is_channels_last(winners), grad.dtype, winners.dtype, True, torch.get_num_threads()
+    job = strip_job(input_size, weight_size, window, winners.stride(), *settings)
+    if not (job and winners.is_contiguous(memory_format=layout_of(winners))):
+        return None
+    if grad.stride() != winners.stride():
+        in_place = strip_job(input_size, weight_size, window, grad.stride(), *settings)
+        job, grad = (in_place, grad) if in_place else (job, torch.empty_like(winners, dtype=grad.dtype).copy_(grad))
+    grad_input = with_huge_pages(empty_images(input_size, winners, grad.dtype))
+    grad_weight = grad.new_empty(weight_size, dtype=compute_dtype(grad.dtype))
+    launch_strips(job, grad_weight, grad, winners, grad_input)
+    return grad_input, grad_weight
+
+
+def _scatter(
+    grad: Tensor, winners: Tensor, input_size: Sizes, weight_size: Sizes, window: Window, wanted: Sequence[bool]
+) -> Gradients:
+    grad_input = with_huge_pages(empty_images(input_size, winners, grad.dtype)).zero_() if wanted[0] else None
+    strides = (grad.stride(), winners.stride(), (0,) * grad.dim() if grad_input is None else grad_input.stride())
+    job, copies, sum_dtype = scatter_job(
+        grad.shape, weight_size, strides, window, grad.dtype, winners.dtype, tuple(wanted), torch.get_num_threads()
+    )
+    sums = grad.new_zeros((copies, *weight_size), dtype=sum_dtype) if wanted[1] else None
+    launch(job, None, sums, None, grad, winners, grad_input)
+    return grad_input, None if sums is None else _weight_gradient(sums, window, grad.dtype)
+
+
 def hard_backward(
     grad: Tensor,
     winners: Tensor,
@@ -102,29 +125,11 @@ def hard_backward(
     window: Window,
     wanted: Sequence[bool],
 ) -> Gradients:
-    weight_size, threads, precise = tuple(weight_size), torch.get_num_threads(), compute_dtype(grad.dtype)
-    dtype = precise if grad.dtype == torch.float16 else grad.dtype
-    job = gather_job(tuple(input_size), weight_size, window, dtype, is_channels_last(winners), threads)
-    dtype = dtype if job else precise  # a scatter adds up in the result itself
-    flows = _in_dtype(grad, dtype)
-    grad_input: Tensor | None
-    sums: Tensor | None
-    if job:
-        grad_input = with_huge_pages(empty_images(input_size, winners, dtype))
-        sums = flows.new_zeros((job.runs, *weight_size), dtype=torch.float64)
-        launch(job, None, sums, flows, grad_input, winners, None)
-    else:
-        grad_input = with_huge_pages(empty_images(input_size, winners, dtype)).zero_() if wanted[0] else None
-        strides = (flows.stride(), winners.stride(), (0,) * grad.dim() if grad_input is None else grad_input.stride())
-        job, copies, sum_dtype = scatter_job(
-            grad.shape, weight_size, strides, window, dtype, winners.dtype, tuple(wanted), threads
-        )
-        sums = flows.new_zeros((copies, *weight_size), dtype=sum_dtype) if wanted[1] else None
-        launch(job, None, sums, None, flows, winners, grad_input)
-    return (
-        None if grad_input is None else _in_dtype(grad_input, grad.dtype),
-        None if sums is None else _weight_gradient(sums, window, precise),
-    )
+    problem, precise = (winners, tuple(input_size), tuple(weight_size), window), compute_dtype(grad.dtype)
+    flows = grad.to(precise) if grad.dtype == torch.float16 else grad
+    # A scatter adds up in the result itself, which must therefore be precise.
+    grad_input, grad_weight = _gather(flows, *problem) or _scatter(_in_dtype(flows, precise), *problem, wanted)
+    return None if grad_input is None else _in_dtype(grad_input, grad.dtype), grad_weight
 
 
 def soft_backward(

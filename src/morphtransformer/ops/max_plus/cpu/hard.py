@@ -4,18 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.compiler import compiled
-from ...runtime.lines import fill
-from ...runtime.simd import WIDE, pointer, record_at, shifted, take_ticket
+from ...runtime.compiler import compiled, helper
+from ...runtime.lines import fill, lanes_of
+from ...runtime.simd import WIDE, lane_count, pointer, record_at, shifted, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
-from ..window import NO_WINNER
-from .inner_loops import block_maximum, route_tile
+from .inner_loops import LONG_RUN, block_maximum, first_reaching
 from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, number_types
 from .plan import TILING, Lanes
 from .tiles import (
     IN,
     OUT,
-    add_to_weight,
     corner_of,
     holds_nan,
     layer_of,
@@ -27,11 +25,30 @@ from .tiles import (
 )
 
 
+@helper
+def _find_in_runs(rows: int, pixel_lanes: int, weight_lanes: int, work: Any) -> None:
+    """Turns `block_maximum`'s winning runs into taps. The two steps say whether pixels and weights differ by lane."""
+    positions, places, vectors, pixels, tap_offsets, _, weights, weight_rows, best, winners, row_step = work
+    tap_step = lanes_of(pixels) if weight_lanes else 1
+    for row in range(rows):
+        for vector in range(vectors):
+            corner, element = shifted(pixels, positions[vector]), shifted(weights, weight_rows[row])
+            place = row * row_step + places[vector]
+            maxima, leaders = shifted(best, place), shifted(winners, place)
+            for lane in range(lane_count(pixels)):
+                first = leaders[lane]
+                if first >= 0:
+                    seen = shifted(corner, lane * pixel_lanes), shifted(tap_offsets, first)
+                    heights = shifted(element, lane * weight_lanes + first * tap_step), tap_step
+                    leaders[lane] = first + first_reaching(LONG_RUN, (*seen, *heights, maxima[lane]))
+
+
 @compiled
-def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int, columns: int) -> Any:
+def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int, columns: int, taps_a_run: int) -> Any:
     """A task is a run of (image, plane, tile, slab, part of the slab's blocks)."""
     (stored, real), integer, track = (number_types(dtype), np.dtype(winner_dtype or "int16").type, bool(winner_dtype))
     itemsize = np.dtype(real).itemsize
+    pixel_lanes, weight_lanes = int(lanes != "outputs"), int(lanes != "pixels")
     at_once = columns if WIDE else 4 * columns  # vectors: enough to repay a call, and few enough to prefetch
 
     def kernel(address: int) -> None:
@@ -75,65 +92,16 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
                         if rows == 1 and plan.per_channel:
                             prefetch_vectors(plan, call.input, unread, vector, count)
                             prefetch_vectors(plan, call.output, unwritten, vector, count)
-                        block_maximum(
-                            rows, columns, lanes, track,
-                            (shifted(positions, vector), shifted(places, vector), count, pixels, tap_offsets, plan.taps,
-                             weights, shifted(weight_rows, block * rows), best, winners, plan.output_channel_step),
+                        work = (
+                            shifted(positions, vector), shifted(places, vector), count, pixels, tap_offsets, plan.taps,
+                            weights, shifted(weight_rows, block * rows), best, winners, plan.output_channel_step,
                         )  # fmt: skip
+                        block_maximum(rows, columns, lanes, taps_a_run, work)
+                        if taps_a_run > 1:
+                            _find_in_runs(rows, pixel_lanes, weight_lanes, work)
                     move_output(plan, call.output, stored, best, where, block, sign, OUT)
                     if track:
                         move_output(plan, call.state, integer, winners, where, block, integer(1), OUT)
                 where = upcoming
-
-    return kernel
-
-
-@compiled
-def gather_kernel(dtype: str, taps: int, pooling: bool) -> Any:
-    """The backward pass of a small per-channel window, in float32 and without a scatter.
-
-    At a stride of 1 each pixel collects from the outputs that it won, following the tiling of the mirrored window.
-    With `pooling` the windows are strided, and each hands its gradient out, following the forward tiling.
-    A task is a fixed range of units, so that every sum has a fixed order.
-    """
-    stored, _ = number_types(dtype)
-
-    def kernel(address: int) -> None:
-        call, counters = record_at(address, CALL), pointer(address, np.int64)
-        plan = record_at(call.plan, TILING)
-        scratch = call.scratch + take_ticket(counters, NEXT_THREAD) * plan.scratch_bytes
-        tile_in = pointer(scratch, np.float32)
-        tile_out = shifted(tile_in, plan.input_length)
-        grads, result = (tile_out, tile_in) if pooling else (tile_in, tile_out)
-        winners = pointer(scratch + (plan.input_length + plan.output_length) * 4, np.int8)
-        positions, masks = pointer(plan.positions, np.int64), pointer(plan.lane_masks, np.int64)
-        tap_offsets, one = pointer(plan.tap_offsets, np.int64), np.float32(1)
-        bordered = -1
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
-            sums = shifted(pointer(call.weight_sums, np.float64), task * plan.weight_length)
-            first, end = share_of(call.images * plan.tiles * plan.slabs, task, call.tasks)
-            tile, where = unit_at(plan, first)
-            for unit in range(first, end):
-                if tile != bordered:
-                    fill(winners, plan.input_length, np.int8(NO_WINNER))
-                    bordered = tile
-                if pooling:
-                    fill(result, plan.input_length, np.float32(0))
-                    move_output(plan, call.input, stored, grads, where, where[1], one, IN)
-                    move_output(plan, call.state, np.int8, winners, where, where[1], np.int8(1), IN)
-                else:
-                    move_input(plan, call.input, stored, grads, where, one, IN)
-                    move_input(plan, call.state, np.int8, winners, where, np.int8(1), IN)
-                flows = route_tile(taps, pooling, (grads, winners, positions, masks, plan.vectors, tap_offsets, result))
-                if pooling:
-                    move_input(plan, call.output, stored, result, where, one, OUT)
-                else:
-                    move_output(plan, call.output, stored, result, where, where[1], one, OUT)
-                for tap in range(taps):
-                    add_to_weight(plan, sums, where[1], tap, flows[tap], result)
-                tile, where = unit_after(plan, unit, tile, where)
 
     return kernel

@@ -1,7 +1,6 @@
 """The innermost loops, unrolled into LLVM so that their running values stay in registers."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
@@ -9,49 +8,34 @@ from numba import types
 from numba.core import cgutils, config
 from numba.extending import intrinsic
 
-from ...runtime.simd import I64, VECTOR_BYTES, WIDE, broadcast, call_llvm, emits, opaque, vector_at, vector_of
+from ...runtime.simd import I64, VECTOR_BYTES, apart, broadcast, call_llvm, emits, opaque, vector_at, vector_of
+
+LONG_RUN = 8  # taps
 
 # These add and take maxima on the same two ports. `x * 1 + w` is exact, and runs on the other two.
 _ADD_BY_MULTIPLYING = (config.CPU_NAME or binding.get_host_cpu_name()) in ("znver3", "znver5")
 
 
-def _apart(emit: Callable[..., None]) -> Callable[..., None]:
-    """Gives `emit(builder, *the last argument's values)` a function of its own, where there are only 16 registers.
-
-    Inlined or unrolled, a loop would lose them to the constants of the kernel around it.
-    """
-
-    def call(builder: Any, _: Any, *values: Any) -> None:
-        arguments = cgutils.unpack_tuple(builder, values[-1])
-        if WIDE:
-            return emit(builder, *arguments)
-        kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
-        function = ir.Function(builder.module, kind, builder.module.get_unique_name("inner_loop"))
-        function.linkage = "internal"
-        function.attributes.add("noinline")
-        function.attributes.add("optsize")
-        inner = ir.IRBuilder(function.append_basic_block())
-        emit(inner, *function.args)
-        inner.ret_void()
-        builder.call(function, arguments)
-
-    return call
+def _store_where(builder: Any, mask: Any, value: Any, register: Any) -> None:
+    builder.store(builder.select(mask, value, builder.load(register)), register)
 
 
 @intrinsic(prefer_literal=True)
-def block_maximum(typer: Any, height: Any, width: Any, lanes_over: Any, tracked: Any, arguments: Any) -> Any:
+def block_maximum(typer: Any, height: Any, width: Any, lanes_over: Any, taps_a_run: Any, arguments: Any) -> Any:
     """The inner loop, for each block of some `vectors`: running maxima, held in registers across all the taps.
 
     Row `r`, column `c` maximises `pixels[positions[c] + tap_offsets[t]]` plus tap `t` of the weights at
     `weight_rows[r]`, and is stored at `r * row_step + places[c]`. What is not a vector is broadcast.
     A NaN sum never wins, which is what skips a `-inf` tap over an infinite pixel.
+
+    A winner is the first tap of the winning `run` of taps, and none is kept if that is 0. The last run may overlap.
     """
-    constants = (height, width, lanes_over, tracked)
-    rows, columns, mode, track = (constant.literal_value for constant in constants)
+    constants = (height, width, lanes_over, taps_a_run)
+    rows, columns, mode, run = (constant.literal_value for constant in constants)
     pixel_vectors, weight_vectors = mode != "outputs", mode != "pixels"
     lanes = vector_of(arguments[3].dtype).lanes
 
-    @_apart
+    @apart(always=False)
     def emit(builder: Any, positions: Any, places: Any, vectors: Any, *others: Any) -> None:
         with cgutils.for_range_slice(builder, I64(0), vectors, I64(columns)) as (first, _):
             emit_block(builder, builder.gep(positions, [first]), builder.gep(places, [first]), *others)
@@ -84,24 +68,39 @@ def block_maximum(typer: Any, height: Any, width: Any, lanes_over: Any, tracked:
         maxima = {cell: cgutils.alloca_once_value(builder, floats([-math.inf] * lanes)) for cell in cells}
         leaders = {cell: cgutils.alloca_once_value(builder, numbers([-1] * lanes)) for cell in cells}
         counter = cgutils.alloca_once_value(builder, numbers(None))
-        with cgutils.for_range(builder, taps) as loop:
-            offset, tap = entry(tap_offsets, loop.index), builder.load(counter)
+
+        def compete(tap: Any) -> None:
+            offset, number = entry(tap_offsets, tap), builder.load(counter)
             seen = [fetch(corner, offset, pixel_vectors) for corner in corners]
             for row, element in enumerate(elements):
-                height = fetch(element, builder.mul(loop.index, I64(lanes if weight_vectors else 1)), weight_vectors)
+                height = fetch(element, builder.mul(tap, I64(lanes if weight_vectors else 1)), weight_vectors)
                 for column, pixel in enumerate(seen):
                     value, so_far = add(pixel, height), builder.load(maxima[row, column])
                     better = builder.fcmp_ordered(">", value, so_far)
                     builder.store(builder.select(better, value, so_far), maxima[row, column])
-                    leader = leaders[row, column]
-                    builder.store(builder.select(better, tap, builder.load(leader)), leader)
-            builder.store(builder.add(tap, numbers([1] * lanes)), counter)
+                    if run == 1:
+                        _store_where(builder, better, number, leaders[row, column])
+            builder.store(builder.add(number, numbers([1] * lanes)), counter)
+
+        with cgutils.for_range_slice(builder, I64(0), taps, I64(max(run, 1))) as (first, _):
+            if run <= 1:
+                compete(first)
+            else:
+                last = builder.sub(taps, I64(run))
+                first = builder.select(builder.icmp_signed("<", first, last), first, last)
+                before = {cell: builder.load(maxima[cell]) for cell in cells}
+                with cgutils.for_range(builder, opaque(builder, I64(run))) as loop:
+                    compete(builder.add(first, loop.index))
+                number = broadcast(builder, builder.trunc(first, numbers.element), lanes)
+                for cell in cells:
+                    better = builder.fcmp_ordered(">", builder.load(maxima[cell]), before[cell])
+                    _store_where(builder, better, number, leaders[cell])
 
         stored = ir.VectorType(winners.type.pointee, lanes)
         for row, column in cells:
             place = builder.add(builder.mul(row_step, I64(row)), targets[column])
             builder.store(builder.load(maxima[row, column]), vector_at(builder, best, place, floats), align=1)
-            if track:
+            if run:
                 leader = builder.trunc(builder.load(leaders[row, column]), stored)
                 builder.store(leader, vector_at(builder, winners, place, stored), align=1)
 
@@ -109,35 +108,19 @@ def block_maximum(typer: Any, height: Any, width: Any, lanes_over: Any, tracked:
 
 
 @intrinsic(prefer_literal=True)
-def route_tile(typer: Any, tap_count: Any, is_pooling: Any, arguments: Any) -> Any:
-    """Sends a tile's gradients to the pixels that won them. Returns what flowed through each tap."""
-    taps, pooling, vector = tap_count.literal_value, is_pooling.literal_value, vector_of(arguments[0].dtype)
+def first_reaching(typer: Any, taps_a_run: Any, arguments: Any) -> Any:
+    """Which tap of a run is the first whose `pixels[offsets[t]] + weights[t * step]` is `most`."""
+    run = taps_a_run.literal_value
 
-    def emit(builder: Any, result_type: Any, *values: Any) -> Any:
-        grads, winners, positions, masks, vectors, tap_offsets, result = cgutils.unpack_tuple(builder, values[-1])
-        floats, numbers = result_type.element, ir.VectorType(winners.type.pointee, vector.lanes)
-        order = range(taps) if pooling else reversed(range(taps))  # a mirrored window starts at the last tap
-        offsets = [builder.load(builder.gep(tap_offsets, [I64(tap)])) for tap in order]
-        flows = [cgutils.alloca_once_value(builder, floats(None)) for _ in range(taps)]
-        with cgutils.for_range(builder, vectors) as loop:
-            position, bits = (builder.load(builder.gep(table, [loop.index])) for table in (positions, masks))
-            bits = builder.trunc(bits, ir.IntType(vector.lanes))
-            mask, total = builder.bitcast(bits, ir.VectorType(ir.IntType(1), vector.lanes)), floats(None)
-            for tap, (offset, flow) in enumerate(zip(offsets, flows, strict=True)):
-                place = builder.add(position, offset)
-                source = position if pooling else place
-                winner = builder.load(vector_at(builder, winners, source, numbers), align=1)
-                won = builder.and_(mask, builder.icmp_signed("==", winner, numbers([tap] * vector.lanes)))
-                grad = builder.load(vector_at(builder, grads, source, floats), align=1)
-                grad = builder.select(won, grad, floats(None))
-                builder.store(builder.fadd(builder.load(flow), grad), flow)
-                if pooling:
-                    target = vector_at(builder, result, place, floats)
-                    builder.store(builder.fadd(builder.load(target, align=1), grad), target, align=1)
-                else:
-                    total = builder.fadd(total, grad)
-            if not pooling:
-                builder.store(total, vector_at(builder, result, position, floats), align=1)
-        return cgutils.pack_array(builder, [builder.load(flow) for flow in flows])
+    def emit(builder: Any, _: Any, *values: Any) -> Any:
+        pixels, offsets, weights, step, most = cgutils.unpack_tuple(builder, values[-1])
+        pixels, weights = opaque(builder, pixels), opaque(builder, weights)  # or each load would add them up anew
+        seen = heights = ir.VectorType(most.type, run)(ir.Undefined)
+        for tap in map(I64, range(run)):
+            pixel = builder.gep(pixels, [builder.load(builder.gep(offsets, [tap]))])
+            seen = builder.insert_element(seen, builder.load(pixel), tap)
+            heights = builder.insert_element(heights, builder.load(builder.gep(weights, [builder.mul(tap, step)])), tap)
+        reaches = builder.fcmp_ordered("==", builder.fadd(seen, heights), broadcast(builder, most, run))
+        return builder.cttz(builder.zext(builder.bitcast(reaches, ir.IntType(run)), I64), ir.IntType(1)(True))
 
-    return emits(types.UniTuple(vector, taps), (tap_count, is_pooling, arguments), emit)
+    return emits(types.int64, (taps_a_run, arguments), emit)

@@ -9,20 +9,24 @@ from torch import Tensor
 from ...runtime.compiler import dtype_name
 from ...runtime.simd import WIDE
 from ..window import Window, compute_dtype
-from .hard import forward_kernel, gather_kernel
+from .hard import forward_kernel
+from .inner_loops import LONG_RUN
 from .launch import Job
 from .plan import tiling
 from .scatter import scatter_kernel
 from .scatter_plan import Sizes, scatter_plan
 from .soft import soft_kernel
+from .strip_plan import strips
+from .strips import strip_backward_kernel, strip_forward_kernel
 
 # Work is counted in the sums of the hard maximum's inner loop.
 _WORK_PER_THREAD = 400_000  # waking a thread for less costs more than it saves
 _WORK_PER_OUTPUT = 20
 _WORK_PER_SCATTER = 50
 _WORK_PER_EXPONENTIAL = 10
-_GATHERED_TAPS = 25 if WIDE else 9  # each needs a register
-_WHOLE_IMAGE_BYTES = 96 << 10
+_WORK_PER_STRIP_OUTPUT = 6
+_GATHERED_TAPS = 25 if WIDE else 9  # gathering costs more with each, and scattering does not
+_RUNS_FROM_TAPS = 512 if WIDE else 128  # from here it is quicker to find a winner's run of taps, and then search that
 _TASKS_PER_THREAD = 8  # evens out threads that start late or run slowly
 
 
@@ -53,10 +57,13 @@ def hard_forward_job(
     threads: int,
 ) -> tuple[Job, Tensor | None]:
     """The job, and the order in which it wants the weights."""
-    itemsize = compute_dtype(dtype).itemsize
-    plan = tiling(input_size, weight_size, window, itemsize, channels_last, 0.0, track=winners is not None)
-    kernel = forward_kernel(dtype_name(dtype), winners and dtype_name(winners), plan.lanes, plan.rows, plan.columns)
-    work = math.prod(weight_size[1:]) + _WORK_PER_OUTPUT
+    itemsize, taps = compute_dtype(dtype).itemsize, math.prod(weight_size[1:])
+    run = 0 if winners is None else 1 if taps < _RUNS_FROM_TAPS else LONG_RUN
+    plan = tiling(input_size, weight_size, window, itemsize, channels_last, 0.0, track=run == 1)
+    kernel = forward_kernel(
+        dtype_name(dtype), winners and dtype_name(winners), plan.lanes, plan.rows, plan.columns, run
+    )
+    work = taps + _WORK_PER_OUTPUT
     images, _, *planes, _, _ = output_size = window.output_size(input_size, weight_size)
     threads = _worthwhile(threads, output_size, work)
     shares = _free_shares(threads, images * math.prod(planes) * plan.tiles * plan.slabs, plan.blocks_per_slab)
@@ -113,40 +120,29 @@ def scatter_job(
     return Job(kernel, plan, threads, output_size[0], runs, parts * (1 + halves)), runs * copies, sum_dtype
 
 
-def _covers(input_size: Sizes, output_size: Sizes, kernel: Sizes, window: Window) -> bool:
-    """Whether every pixel lies in some window."""
-    strides, starts = (window.stride_h, window.stride_w), (window.top, window.left)
-    axes = zip(input_size[2:], output_size[2:], kernel, strides, starts, strict=True)
-    return (window.dilation_h, window.dilation_w) == (1, 1) and all(
-        stride <= taps and (outputs - 1) * stride + taps >= start + size for size, outputs, taps, stride, start in axes
-    )
-
-
 @functools.lru_cache(maxsize=512)
-def gather_job(
-    input_size: Sizes, weight_size: Sizes, window: Window, dtype: torch.dtype, channels_last: bool, threads: int
+def strip_job(
+    input_size: Sizes,
+    weight_size: Sizes,
+    window: Window,
+    strides: Sizes,
+    channels_last: bool,
+    dtype: torch.dtype,
+    winners: torch.dtype | None,
+    backward: bool,
+    threads: int,
 ) -> Job | None:
-    """None unless gathering, whose cost grows with the window, is quicker than scattering."""
-    if len(weight_size) > 4:
+    """`strides` are the input's or, going back, the gradient's. None unless strips are the quickest way."""
+    taps = math.prod(weight_size[1:])
+    if backward and taps > _GATHERED_TAPS:
         return None
-    channels, group_inputs, kernel_h, kernel_w = weight_size
-    if group_inputs > 1 or channels > window.groups or dtype == torch.float64 or kernel_h * kernel_w > _GATHERED_TAPS:
+    track = winners is not None and not backward
+    plan = strips(input_size, weight_size, window, strides, channels_last, dtype.itemsize, backward, track)
+    if plan is None:
         return None
-    output_size, strides = window.output_size(input_size, weight_size), (window.stride_h, window.stride_w)
-    down, across = window.dilation_h * (kernel_h - 1), window.dilation_w * (kernel_w - 1)
-    sides = down - window.top, down - window.bottom, across - window.left, across - window.right
-    pooling = strides != (1, 1) and _covers(input_size, output_size, (kernel_h, kernel_w), window)
-    if pooling and strides == (kernel_h, kernel_w):
-        plan = tiling(input_size, weight_size, window, 4, channels_last, 0.0)
-    elif pooling:  # the windows overlap, so tiles would too
-        plan = tiling(input_size, weight_size, window, 4, channels_last, 0.0, tile_bytes=_WHOLE_IMAGE_BYTES)
-        if plan.tiles > 1:
-            return None
-    elif strides == (1, 1) and min(sides) >= 0:
-        mirrored = Window(1, 1, *sides, window.dilation_h, window.dilation_w, channels, 1)
-        plan = tiling(output_size, weight_size, mirrored, 4, channels_last, 0.0)
-    else:
-        return None
-    threads = min(_worthwhile(threads, output_size, _WORK_PER_SCATTER), output_size[0] * plan.tiles * plan.slabs)
-    kernel = gather_kernel(dtype_name(dtype), kernel_h * kernel_w, pooling)
-    return Job(kernel, plan.record, threads, output_size[0], threads, 1, plan.scratch_bytes)
+    work = (taps + _WORK_PER_STRIP_OUTPUT) * (1 if winners is None else 2)
+    threads = min(_worthwhile(threads, window.output_size(input_size, weight_size), work), plan.units)
+    build = strip_backward_kernel if backward else strip_forward_kernel
+    kernel = build(dtype_name(dtype), winners and dtype_name(winners), plan.rows)
+    tasks = threads if backward else _free_shares(threads, plan.units, 1)[0]
+    return Job(kernel, plan.record, threads, input_size[0], tasks, 1, plan.scratch_bytes)

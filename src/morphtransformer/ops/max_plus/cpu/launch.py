@@ -9,11 +9,12 @@ from torch import Tensor
 from ...runtime import threads
 
 IMAGES = np.dtype([(name, np.int64) for name in ("address", "image", "channel", "row", "column", "plane")])
-NAN_PIXEL, IRREGULAR_WEIGHT = threads.FIRST_FREE_COUNTER, threads.FIRST_FREE_COUNTER + 1
+NAN_PIXEL, IRREGULAR_WEIGHT, FINISHED_TASKS = range(threads.FIRST_FREE_COUNTER, threads.FIRST_FREE_COUNTER + 3)
 CALL = threads.call_record(
     "plan images tasks parts scratch weight weight_sums",
     *((name, IMAGES) for name in ("input", "output", "state", "grad_input")),
 )
+STRIP_CALL = threads.call_record("plan tasks scratch weight source state result")  # its plan knows the strides
 _NO_IMAGES = (0,) * (IMAGES.itemsize // 8)
 
 
@@ -48,3 +49,12 @@ def launch(job: Job, weight: Tensor | None, weight_sums: Tensor | None, *images:
         else:
             fields += tensor.data_ptr(), *strides[:2], *strides[3:], strides[2]
     return threads.launch(kernel, workers, plan.address, count, runs * parts, parts, *fields)
+
+
+def launch_strips(job: Job, weight: Tensor, source: Tensor, state: Tensor | None, result: Tensor) -> Sequence[int]:
+    kernel, plan, workers, _, tasks, _, scratch_bytes = job
+    scratch = threads.scratch(workers * scratch_bytes)
+    return threads.launch(
+        kernel, workers, plan.address, tasks, scratch.data_ptr(), weight.data_ptr(), source.data_ptr(),
+        0 if state is None else state.data_ptr(), result.data_ptr(),
+    )  # fmt: skip

@@ -257,7 +257,6 @@ def tiling(
     itemsize: int,
     channels_last: bool,
     beta: float,
-    tile_bytes: int = _TILE_BYTES,
     track: bool = True,
 ) -> Tiling:
     if len(input_size) == 4:  # an image is a volume of one plane
@@ -274,7 +273,7 @@ def tiling(
     registers = _registers(mode, lanes, group_inputs, group_outputs, window.groups, soft, track)
 
     slab_bytes = registers.slab_channels * itemsize * weight_size[2] * window.stride_h * window.stride_w
-    pixels = min(tile_bytes // (itemsize * registers.output_pixel_step), _SLAB_BYTES // slab_bytes)
+    pixels = min(_TILE_BYTES // (itemsize * registers.output_pixel_step), _SLAB_BYTES // slab_bytes)
     tile = _tile((height, width), weight_size[2:], window, pixels)
     starts = _vector_starts(tile.height, tile.width, tile.pitch, registers.pixels_per_vector)
     if (WIDE or not track) and registers.rows == 1 and not soft and len(starts) > 12:
