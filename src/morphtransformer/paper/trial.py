@@ -121,8 +121,11 @@ def carry_out(trial: Trial) -> bool:
 
 
 if __name__ == "__main__":
+    own = Trial(*json.loads(sys.argv[1]))
+    if own.name == "Morph32":  # oneDNN takes longer to set up such small convolutions than torch takes to run them
+        torch.backends.mkldnn.enabled = False  # type: ignore[assignment]
     try:
-        sys.exit(0 if carry_out(Trial(*json.loads(sys.argv[1]))) else NO_TIME)
+        sys.exit(0 if carry_out(own) else NO_TIME)
     except (InputError, OSError, KeyboardInterrupt) as error:
         sys.exit(printable(str(error)) or 130)
     finally:
