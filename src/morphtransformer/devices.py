@@ -13,7 +13,7 @@ import torch
 
 from .errors import InputError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_THRESHOLD = -1, -2, -3
 
 
 def choose_device(name: str | torch.device | None, index: int = 0) -> torch.device:
@@ -66,6 +66,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
+        libc.mallopt(_M_TOP_PAD, 256 << 20)  # a larger tensor stays in the heap too, if there is room at its top
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
 
 

@@ -189,4 +189,4 @@ class Normalise(nn.Module):
         self.register_buffer("scale", 1 / std, persistent=False)
 
     def forward(self, stored: Tensor) -> Tensor:
-        return (stored.float() - self.mean).mul_(self.scale).permute(0, 3, 1, 2)
+        return stored.to(torch.float32, copy=True).sub_(self.mean).mul_(self.scale).permute(0, 3, 1, 2)

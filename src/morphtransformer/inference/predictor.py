@@ -111,6 +111,10 @@ class Predictor(nn.Module):
     def probabilities(self, stored: Tensor) -> Tensor:
         return self.answers(stored).probabilities
 
+    def most_likely(self, stored: Tensor) -> Tensor:
+        """Each image's class. Calibration never changes that, so it is left out."""
+        return self.in_batches(lambda part: (self.model(self.normalise(part)).argmax(1),), stored)[0]
+
     def embeddings(self, stored: Tensor) -> Tensor:
         return self.in_batches(lambda part: (read(self.model, self.normalise(part)).embedding,), stored)[0]
 

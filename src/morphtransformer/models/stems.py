@@ -50,7 +50,11 @@ class Whitening(Stem):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % 2 or x.shape[3] % 2:  # so that halving the result rounds as halving the image would
             x = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), "replicate")
-        return functional.silu(self.norm(functional.conv2d(x, self.filters)), inplace=True)
+        if self.norm.training:
+            return functional.silu(self.norm(functional.conv2d(x, self.filters)), inplace=True)
+        scale = (self.norm.running_var + self.norm.eps).rsqrt()  # folded in, the norm saves a pass over the largest map
+        x = functional.conv2d(x, self.filters * scale[:, None, None, None], -self.norm.running_mean * scale)
+        return functional.silu(x, inplace=True)
 
 
 def _grey(images: Tensor) -> Tensor:

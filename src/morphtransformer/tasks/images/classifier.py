@@ -86,7 +86,7 @@ class ImageClassifier(Classifier):
 
     def predict(self, images: Any) -> list[str]:
         """The class name of each image."""
-        return [self.classes[number] for number in self.predict_proba(images).argmax(1)]
+        return [self.classes[number] for number in self._for_all(images, self.predictor.most_likely)]
 
     def unfamiliar(self, images: Any) -> np.ndarray:
         """`[N]` bools: whether each image is unlike the training images."""
