@@ -40,7 +40,7 @@ def test_per_channel_windows_of_any_shape_and_strides(data):
     draw = data.draw
     torch.manual_seed(draw(st.integers(0, 1000)))
     channels, (ours, brute) = draw(st.sampled_from([1, 3, 8, 16, 21, 40])), draw(st.sampled_from(OPERATIONS))
-    x = draw(views((2, channels, *draw(pairs(2, 3, 4, 8, 15, 16, 35)))))
+    x = draw(views((draw(st.sampled_from([2, 4, 8])), channels, *draw(pairs(2, 3, 4, 8, 15, 16, 35)))))
     w = torch.randn(channels, 1, *draw(pairs(1, 2, 3, 5, 7))).mul(2).round() - 0.5
     x.masked_fill_(x > 7, draw(st.sampled_from([7, 7, math.nan, math.inf, -math.inf])))
     window = {"stride": draw(pairs(1, 1, 2, 3)), "dilation": draw(pairs(1, 1, 2)), "groups": channels}
@@ -76,7 +76,7 @@ def fenced(values, at_end):
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("size", [(1, 1, 9, 2), (2, 3, 7, 19), (1, 21, 5, 4)])
+@pytest.mark.parametrize("size", [(1, 1, 9, 2), (8, 2, 3, 3), (2, 3, 7, 19), (1, 21, 5, 4)])
 def test_nothing_is_read_outside_a_tensor(size, layout, at_end):
     x, grad = (torch.randn(size).round().to(memory_format=layout) for _ in range(2))
     w = torch.randn(size[1], 1, 3, 3, requires_grad=True)

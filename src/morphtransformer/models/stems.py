@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -52,8 +53,9 @@ class Whitening(Stem):
             x = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), "replicate")
         if self.norm.training:
             return functional.silu(self.norm(functional.conv2d(x, self.filters)), inplace=True)
-        scale = (self.norm.running_var + self.norm.eps).rsqrt()  # folded in, the norm saves a pass over the largest map
-        x = functional.conv2d(x, self.filters * scale[:, None, None, None], -self.norm.running_mean * scale)
+        mean, variance = cast(Tensor, self.norm.running_mean), cast(Tensor, self.norm.running_var)
+        scale = (variance + self.norm.eps).rsqrt()  # folded in, the norm saves a pass over the largest map
+        x = functional.conv2d(x, self.filters * scale[:, None, None, None], -mean * scale)
         return functional.silu(x, inplace=True)
 
 

@@ -80,7 +80,7 @@ def with_huge_pages(fresh: Tensor, least_bytes: int = _HUGE_TENSOR_BYTES) -> Ten
 def scratch(size: int) -> Tensor:
     """At least `size` bytes, for one launch. Hold the tensor until that ends."""
     if size > _KEPT_SCRATCH_BYTES:
-        return torch.empty(size, dtype=torch.uint8, device="cpu")
+        return with_huge_pages(torch.empty(size, dtype=torch.uint8, device="cpu"))
     try:
         return _this_thread.scratch
     except AttributeError:

@@ -33,6 +33,8 @@ class _Factors(NamedTuple):
 def _factors(input: Tensor, weight: Tensor, window: Window, beta: float) -> _Factors | None:
     if not (_DIRECT_CONVOLUTION and torch.backends.mkldnn.enabled and input.dtype == torch.float32):
         return None
+    if weight.shape[:2] == (1, 1):  # torch convolves a lone channel more slowly than the direct kernel runs
+        return None
     pixel_top = (input.amax if window.sign > 0 else input.amin)((1, 2, 3), keepdim=True)
     weight_top = weight.amax((1, 2, 3), keepdim=True)
     offset = weight_top.transpose(0, 1).add(pixel_top, alpha=window.sign)
@@ -43,6 +45,8 @@ def _factors(input: Tensor, weight: Tensor, window: Window, beta: float) -> _Fac
     lift = min((_LARGEST_SUM_POWER - math.log(taps)) / 2, 4 * beta)
     lifted = torch.scalar_tensor(lift, device="cpu")
     pixels, weights = input - pixel_top, weight - weight_top
+    if weight.shape[1] == 1:  # a depthwise convolution gains more from this than the copy costs
+        pixels = pixels.contiguous(memory_format=torch.channels_last)
     for powers, scale in ((pixels, beta * window.sign), (weights, beta)):
         torch.add(lifted, powers, alpha=scale, out=powers)
         # exp is many times slower where it underflows, and subnormal factors slow the convolution.

@@ -10,6 +10,7 @@ it may have won: the results are the input's gradient, and the source is the out
 """
 
 import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,18 +19,19 @@ from ...runtime.simd import VECTOR_BYTES, WIDE
 from ...runtime.threads import Record
 from ..window import Axis, Window
 from .scatter_plan import Sizes
+from .strip_views import Line, Rows, View, by_planes, by_rows, has_small_planes
 
+# From results' pixels: each one's anchor in the source, then by tap the source's pixel and whether there is one.
+Reach = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray, np.ndarray]]
+
+_NUMBERS = """
+    units planes bands band_count passes strips strip_count columns edges channels taps tap_step pitch sign
+    weight_length bands_per_sum pieces piece_length pixel_step result_gap reach line_step source_ahead result_ahead
+    spare_length spares lines_at blanks_at sums_at scratch_bytes
+"""
+_ROWS = np.dtype([(name, np.int64) for name in Rows._fields])
 STRIPS = np.dtype(
-    [
-        (name, np.int64)
-        for name in """
-        units planes bands band_count passes strips strip_count columns edges
-        channels taps tap_step pitch sign weight_length bands_per_sum
-        height image_step plane_step row_step line_length pieces piece_length pixel_step span
-        state_row_step state_span result_height result_row_step result_gap reach line_step
-        source_ahead result_ahead spare_length spares lines_at blanks_at sums_at scratch_bytes
-        """.split()  # noqa: SIM905
-    ]
+    [(name, np.int64) for name in _NUMBERS.split()] + [(name, _ROWS) for name in ("source", "state", "result")]
 )
 # The tables' columns.
 BAND = "row", "source_row", "first_pass", "end_pass", "first_unseen", "end_unseen"
@@ -40,7 +42,6 @@ COLUMN = "source", "state", "tap", "edge"
 PASS_HEIGHTS = (3, 2, 1)
 CACHE_LINE = 64
 NO_TAP = -(2**20)  # a switched-off lane's, which is no winner's even with a tap's number added
-_LEAST_FULL = 0.3  # of the registers, or tiles are quicker
 _MOST_ENTRIES = 1 << 16  # of a table
 _LONGEST_REACH = 256  # rows
 _FLOAT32_ADDITIONS = 1024  # to one sum, before it goes into float64
@@ -115,16 +116,33 @@ def _lane_places(width: int, channels: int, lanes: int, runs_on: bool) -> tuple[
     return channel[:, 0], pixel, (pixel < width) & (channel < channels)
 
 
-def _strip_fields(
-    results: int, sources: int, channels: int, pixel_step: int, taps: int, axis: Axis, real: np.dtype, backward: bool
-) -> dict | None:
-    lanes, runs_on = VECTOR_BYTES // real.itemsize, axis[0] == 1 and pixel_step == channels
-    if (channels < _LEAST_FULL * lanes and not runs_on) or results * -(-channels // lanes) * taps > _MOST_ENTRIES:
-        return None
-    channel, pixel, is_lane = _lane_places(results, channels, lanes, runs_on)
-    reached, paired = _reached(pixel, taps, axis, backward)
-    is_on = is_lane[:, :, None] & paired & (reached >= 0) & (reached < sources)
-    anchor = pixel[:, 0] // axis[0] if backward else pixel[:, 0] * axis[0]
+def _along_a_row(sources: int, taps: int, axis: Axis, backward: bool) -> Reach:
+    def reach(results: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        reached, paired = _reached(results, taps, axis, backward)
+        anchors = results // axis[0] if backward else results * axis[0]
+        return anchors, reached, paired & (reached >= 0) & (reached < sources)
+
+    return reach
+
+
+def _over_a_plane(area: Sizes, kernel: Sizes, axes: Sequence[Axis], backward: bool) -> Reach:
+    """For a flattened plane, whose results have the source's shape."""
+    down, across = (_along_a_row(*each, backward) for each in zip(area, kernel, axes, strict=True))
+
+    def reach(results: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        (_, rows, is_row), (_, columns, is_column) = down(results // area[1]), across(results % area[1])
+        reached = rows[..., :, None] * area[1] + columns[..., None, :]
+        is_inside = is_row[..., :, None] & is_column[..., None, :]
+        return results, reached.reshape(*results.shape, -1), is_inside.reshape(*results.shape, -1)
+
+    return reach
+
+
+def _strip_fields(line: Line, reach: Reach, real: np.dtype, backward: bool) -> dict:
+    lanes, channels, pixel_step = VECTOR_BYTES // real.itemsize, line.channels, line.pixel_step
+    channel, pixel, is_lane = _lane_places(line.results, channels, lanes, line.runs_on)
+    anchors, reached, is_inside = reach(pixel)
+    anchor, is_on = anchors[:, 0], is_lane[:, :, None] & is_inside
     # Strips with the same shifts and edges share their columns, which keeps the tables in the cache.
     looks = np.stack([reached[:, 0] - anchor[:, None], np.moveaxis(is_on, 1, 2) @ (1 << np.arange(lanes))], 2)
     kinds, kind = np.unique(looks, axis=0, return_inverse=True)
@@ -148,6 +166,44 @@ def _rows_for(height: int, keeps_more: bool) -> int:
     return 4 if keeps_more and not WIDE else min((8, 4), key=lambda rows: _round_up(height, rows) * (1 + 1.5 / rows))
 
 
+def _memory_fields(view: View, by_band: dict, by_strip: dict, itemsize: int) -> dict:
+    """Where the rows lie, and how many cache lines of the next band each strip should fetch."""
+    source, result, line = view.source, view.result, view.line
+    is_dense, strips_a_plane = line.pixel_step == line.channels, by_band["band_count"] * by_strip["strip_count"]
+
+    def ahead(rows: Rows) -> int:
+        return -(-rows.height * rows.length * itemsize // (CACHE_LINE * strips_a_plane)) * (rows.step == rows.length)
+
+    return {
+        "source": tuple(source),
+        "state": tuple(view.state),
+        "result": tuple(result),
+        "pixel_step": line.pixel_step,
+        "pieces": 1 if is_dense else line.sources,
+        "piece_length": source.length if is_dense else line.channels,
+        "source_ahead": ahead(source) * is_dense,
+        "result_ahead": ahead(result),
+    }
+
+
+def _scratch_fields(view: View, reach: int, packed_length: int, real: np.dtype, sums: int) -> dict:
+    """A thread has the weights or their sums; the band's lines; a blank line and the spare ones, for the source and,
+    if there are `sums`, for the winners; and those sums, in float64.
+    """
+    lanes = VECTOR_BYTES // real.itemsize
+    spare_length, spares = _round_up(view.source.length + 2 * lanes, lanes), 2 * -(-lanes // view.state.length)
+    blanks_at = packed_length * real.itemsize + _round_up(16 * reach, CACHE_LINE)
+    sums_at = blanks_at + (2 if sums else 1) * (1 + spares) * spare_length * real.itemsize
+    return {
+        "spare_length": spare_length,
+        "spares": spares,
+        "lines_at": packed_length * real.itemsize,
+        "blanks_at": blanks_at,
+        "sums_at": sums_at,
+        "scratch_bytes": _round_up(sums_at + 8 * sums, 2 * CACHE_LINE),
+    }
+
+
 def strips(
     input_size: Sizes,
     weight_size: Sizes,
@@ -161,44 +217,30 @@ def strips(
     """None unless the operator is per channel and the source, of these `strides`, can be read in whole registers."""
     if len(input_size) != 4 or not input_size[1] == weight_size[0] == window.groups:
         return None
+    real, kernel, axes = np.dtype(np.float64 if itemsize == 8 else np.float32), weight_size[2:], window.axes(2)
+    lanes, taps = VECTOR_BYTES // real.itemsize, math.prod(kernel)
     output_size = window.output_size(input_size, weight_size)
     source, result = (output_size, input_size) if backward else (input_size, output_size)
-    channels, planes = (source[1], 1) if channels_last else (1, source[1])
-    pixel_step = strides[3] if source[3] > 1 else channels
-    length = (source[3] - 1) * pixel_step + channels
-    if result[2] < 3 or pixel_step < channels or strides[2] < length or (channels_last and strides[1] != 1):
+    rows = _rows_for(source[0], backward or track)
+    view: View | None
+    keeps_shape = source[2:] == result[2:] and axes[0][0] == axes[1][0] == 1
+    if keeps_shape and not channels_last and has_small_planes(source, strides, rows, lanes):
+        view, reach = by_planes(source, strides, rows), _over_a_plane(source[2:], kernel, axes, backward)
+        kernel, down = (1, taps), (1, 0, 0, 1)
+    elif view := by_rows(source, result, strides, channels_last, axes[1][0], lanes):
+        reach, down = _along_a_row(source[3], kernel[1], axes[1], backward), axes[0]
+        rows = _rows_for(-(-result[2] // down[0]) if backward else result[2], backward or track)
+    else:
         return None
-    real, (down, across) = np.dtype(np.float64 if itemsize == 8 else np.float32), window.axes(2)
-    rows = _rows_for(-(-result[2] // down[0]) if backward else result[2], backward or track)
-    by_band = _band_fields(result[2], source[2], weight_size[2:], down, rows, backward, track)
-    by_strip = _strip_fields(result[3], source[3], channels, pixel_step, weight_size[3], across, real, backward)
-    if not (by_band and by_strip):
+    by_band = _band_fields(view.result.height, view.source.height, kernel, down, rows, backward, track)
+    if not by_band or view.line.results * -(-view.line.channels // lanes) * kernel[1] > _MOST_ENTRIES:
         return None
-
-    lanes, taps, is_dense = VECTOR_BYTES // real.itemsize, math.prod(weight_size[1:]), pixel_step == channels
-    units, count = source[0] * planes * by_band["band_count"], by_strip["strip_count"]
-    # A thread's scratch: the weights or their sums, a register a tap; the band's lines; a blank line and the spare
-    # ones, for the source and then for the winners; and the sums in float64.
-    spare_length = _round_up(length + 2 * lanes, lanes)
-    spares = min(by_band["reach"], 2 * -(-lanes // (source[3] * channels)))
-    lines_at = taps * by_strip["pitch"] * real.itemsize
-    blanks_at = lines_at + _round_up(16 * by_band["reach"], CACHE_LINE)
-    sums_at = blanks_at + (1 + backward) * (1 + spares) * spare_length * real.itemsize
-    scratch_bytes = _round_up(sums_at + backward * 8 * math.prod(weight_size), 2 * CACHE_LINE)
-
-    def lines_a_strip(elements: int) -> int:
-        return -(-elements * itemsize // (CACHE_LINE * by_band["band_count"] * count))
-
+    by_strip, weights = _strip_fields(view.line, reach, real, backward), math.prod(weight_size)
+    scratch = _scratch_fields(view, by_band["reach"], taps * by_strip["pitch"], real, weights * backward)
+    units = view.images * view.planes * by_band["band_count"]
     record = Record(
-        STRIPS, **by_band, **by_strip, units=units, planes=planes, channels=channels, taps=taps, sign=window.sign,
-        weight_length=math.prod(weight_size), bands_per_sum=max(1, _FLOAT32_ADDITIONS * -(-channels // lanes) // count),
-        height=source[2], image_step=strides[0], plane_step=strides[1], row_step=strides[2], line_length=length,
-        pieces=1 if is_dense else source[3], piece_length=length if is_dense else channels, pixel_step=pixel_step,
-        span=1 + sum((size - 1) * stride for size, stride in zip(source, strides, strict=True)),
-        state_row_step=source[3] * channels, state_span=math.prod(source),
-        result_height=result[2], result_row_step=result[3] * channels,
-        source_ahead=lines_a_strip(source[2] * length) if is_dense and strides[2] == length else 0,
-        result_ahead=lines_a_strip(result[2] * result[3] * channels), spare_length=spare_length, spares=spares,
-        lines_at=lines_at, blanks_at=blanks_at, sums_at=sums_at, scratch_bytes=scratch_bytes,
+        STRIPS, **by_band, **by_strip, **scratch, **_memory_fields(view, by_band, by_strip, itemsize), units=units,
+        planes=view.planes, channels=view.line.channels, taps=taps, sign=window.sign, weight_length=weights,
+        bands_per_sum=max(1, _FLOAT32_ADDITIONS * -(-view.line.channels // lanes) // by_strip["strip_count"]),
     )  # fmt: skip
-    return Strips(record, rows, units, scratch_bytes)
+    return Strips(record, rows, units, scratch["scratch_bytes"])

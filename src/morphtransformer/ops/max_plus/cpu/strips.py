@@ -32,23 +32,29 @@ def _unit_after(plan: Any, image: int, plane: int, band: int) -> tuple[int, int,
 
 
 @helper
-def _find_lines(plan: Any, lines: Any, tensor: int, like: Any, shape: Any, first_row: int, blank: int) -> None:
-    """Sets every second entry of `lines` to the address of a row.
+def _plane_at(rows: Any, image: int, plane: int) -> int:
+    return image * rows.image_step + plane * rows.plane_step
 
-    `shape` is the plane's offset in the tensor, the step and length of its rows, and the tensor's span. A register may
-    reach past the ends of a row, so one near an end of the tensor is copied to a spare line, after the blank one.
+
+@helper
+def _find_lines(plan: Any, lines: Any, tensor: int, like: Any, rows: Any, offset: int, first: int, blank: int) -> None:
+    """Sets every second entry of `lines` to the address of a row of the plane at `offset`, from its `first`.
+
+    A register may reach past the ends of a row. So one near an end of the tensor is copied to a spare line, which
+    follows the blank one.
     """
-    (offset, step, length, span), size, lanes = shape, item_bytes(like), lanes_of(like)
-    spare, offset = blank, offset + first_row * step
+    size, lanes, height, step = item_bytes(like), lanes_of(like), rows.height, rows.step
+    blank, last = blank + lanes * size, rows.span - rows.length - lanes
+    spare, offset = blank, offset + first * step
     for line in range(plan.reach):
-        if not 0 <= first_row + line < plan.height:
+        if not 0 <= first + line < height:
             lines[2 * line] = blank
-        elif lanes <= offset <= span - length - lanes:
+        elif lanes <= offset <= last:
             lines[2 * line] = tensor + offset * size
         else:
             lines[2 * line] = spare = spare + plan.spare_length * size
             row, copy = pointer(tensor + offset * size, like), pointer(spare, like)
-            for i in range(length):
+            for i in range(rows.length):
                 copy[i] = row[i]
         offset += step
 
@@ -56,16 +62,15 @@ def _find_lines(plan: Any, lines: Any, tensor: int, like: Any, shape: Any, first
 @helper
 def _walk(plan: Any, band: Any, lines: Any, source: int, result: int, size: int, rows: int) -> Any:
     """The first arguments of a band's loop. `source` and `result` are the addresses of the planes."""
-    source_ahead = source + (band[1] + plan.reach) * plan.row_step * size
-    result_ahead = result + (band[0] - band[0] % plan.result_gap) * plan.result_row_step * size
-    result_ahead += (plan.result_gap + band[0] % plan.result_gap) * rows * plan.result_row_step * size
+    gap, rows_left, next_row = plan.result_gap, plan.result.height - band[0], band[0] + rows
+    if gap > 1:  # bands interleave, and each fetches its share of the rows below them all
+        rows_left, next_row = (rows_left + gap - 1) // gap, band[0] + gap * rows + band[0] % gap * (rows - 1)
     return (
         pointer(plan.strips, np.int64), plan.strip_count, shifted(pointer(plan.passes, np.int64), _PASS * band[2]),
         band[3] - band[2], pointer(plan.columns, np.int64), pointer(plan.edges, np.int64), lines, plan.line_step,
-        plan.tap_step, plan.pitch, plan.result_gap * plan.result_row_step,
-        (plan.result_height - band[0] + plan.result_gap - 1) // plan.result_gap if plan.result_gap > 1
-        else plan.result_height - band[0],
-        source_ahead, plan.source_ahead, result_ahead, plan.result_ahead,
+        plan.tap_step, plan.pitch, gap * plan.result.step, rows_left,
+        source + (band[1] + plan.reach) * plan.source.step * size, plan.source_ahead,
+        result + next_row * plan.result.step * size, plan.result_ahead,
     )  # fmt: skip
 
 
@@ -110,12 +115,13 @@ def _add_up_when_last(counters: Any, tasks: int, result: Any, length: int, parts
 
 @helper
 def _rows_hold_nan(plan: Any, plane: Any, first: int, end: int, zero: Any) -> bool:
-    if plan.pieces == 1 and plan.row_step == plan.line_length:
-        return holds_nan(shifted(plane, first * plan.row_step), (end - first) * plan.row_step, zero)
+    step = plan.source.step
+    if plan.pieces == 1 and step == plan.source.length:
+        return holds_nan(shifted(plane, first * step), (end - first) * step, zero)
     found = False
     for row in range(first, end):
         for piece in range(plan.pieces):
-            found |= holds_nan(shifted(plane, row * plan.row_step + piece * plan.pixel_step), plan.piece_length, zero)
+            found |= holds_nan(shifted(plane, row * step + piece * plan.pixel_step), plan.piece_length, zero)
     return found
 
 
@@ -133,7 +139,6 @@ def strip_forward_kernel(dtype: str, winner_dtype: str | None, rows: int) -> Any
         weights, sign, spread = pointer(call.weight, real), real(plan.sign), -1
         blank = pointer(scratch + plan.blanks_at, stored)
         fill(blank, plan.spare_length, real(-np.inf) * sign)
-        margin = lanes_of(blank) * size
         while True:
             task = take_ticket(counters, NEXT_TASK)
             if task >= call.tasks:
@@ -147,12 +152,9 @@ def strip_forward_kernel(dtype: str, winner_dtype: str | None, rows: int) -> Any
                     _spread_weights(plan, packed, weights, plane)
                     spread = plane
                 band = shifted(pointer(plan.bands, np.int64), _BAND * number)
-                offset = image * plan.image_step + plane * plan.plane_step
-                shape = offset, plan.row_step, plan.line_length, plan.span
-                _find_lines(plan, lines, call.source, blank, shape, band[1], scratch + plan.blanks_at + margin)
-                source = call.source + offset * size
-                result = (image * plan.planes + plane) * plan.result_height * plan.result_row_step
-                place = result + band[0] * plan.result_row_step
+                offset, result = _plane_at(plan.source, image, plane), _plane_at(plan.result, image, plane)
+                _find_lines(plan, lines, call.source, blank, plan.source, offset, band[1], scratch + plan.blanks_at)
+                source, place = call.source + offset * size, result + band[0] * plan.result.step
                 output, winners = pointer(call.result, stored), pointer(call.state, integer)
                 walk = _walk(plan, band, lines, source, call.result + result * size, size, rows)
                 band_maximum(rows, track, (*walk, packed, sign, shifted(output, place), shifted(winners, place)))
@@ -172,7 +174,7 @@ def strip_backward_kernel(dtype: str, winner_dtype: str, rows: int) -> Any:
     def kernel(address: int) -> None:
         call, counters = record_at(address, STRIP_CALL), pointer(address, np.int64)
         plan = record_at(call.plan, STRIPS)
-        winners, area = pointer(call.state, integer), plan.height * plan.state_row_step
+        winners = pointer(call.state, integer)
         while True:
             task = take_ticket(counters, NEXT_TASK)
             if task >= call.tasks:
@@ -189,14 +191,11 @@ def strip_backward_kernel(dtype: str, winner_dtype: str, rows: int) -> Any:
             (image, plane, number), pending = _unit_at(plan, first), 0
             for unit in range(first, end):
                 band = shifted(pointer(plan.bands, np.int64), _BAND * number)
-                offset, flat_plane = image * plan.image_step + plane * plan.plane_step, image * plan.planes + plane
-                result = flat_plane * plan.result_height * plan.result_row_step
-                target = shifted(pointer(call.result, stored), result + band[0] * plan.result_row_step)
-                shape = offset, plan.row_step, plan.line_length, plan.span
-                _find_lines(plan, lines, call.source, target, shape, band[1], blank + lanes_of(target) * size)
-                shape = flat_plane * area, plan.state_row_step, plan.state_row_step, plan.state_span
-                no_row = no_winners + lanes_of(target) * item_bytes(winners)
-                _find_lines(plan, shifted(lines, 1), call.state, winners, shape, band[1], no_row)
+                offset, result = _plane_at(plan.source, image, plane), _plane_at(plan.result, image, plane)
+                target = shifted(pointer(call.result, stored), result + band[0] * plan.result.step)
+                _find_lines(plan, lines, call.source, target, plan.source, offset, band[1], blank)
+                state = _plane_at(plan.state, image, plane)
+                _find_lines(plan, shifted(lines, 1), call.state, winners, plan.state, state, band[1], no_winners)
                 walk = _walk(plan, band, lines, call.source + offset * size, call.result + result * size, size, rows)
                 band_gradients(rows, (*walk, packed, target, winners))
                 summed, pending = plane, pending + 1
