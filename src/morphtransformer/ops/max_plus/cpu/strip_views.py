@@ -58,7 +58,7 @@ def by_rows(source: Sizes, result: Sizes, strides: Sizes, channels_last: bool, s
         return Rows(math.prod(size[1:]), size[2] * row, row, size[2], row, math.prod(size))
 
     line = Line(source[3], result[3], channels, pixel_step, runs_on)
-    rows = Rows(*strides[:3], source[2], length, _span(source, strides))
+    rows = Rows(strides[0], strides[1], strides[2], source[2], length, _span(source, strides))
     return View(source[0], planes, line, rows, dense(source), dense(result))
 
 
