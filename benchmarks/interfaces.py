@@ -1,6 +1,6 @@
 """Time what users call, each beside what they would otherwise write.
 
-    python benchmarks/interfaces.py PHOTOS [start feeding predicting exporting reporting memory]
+    python benchmarks/interfaces.py PHOTOS [start looking feeding predicting exporting reporting memory]
 
 PHOTOS is a folder of class folders of JPEGs. Links to them make up the larger sets. Memory needs Linux.
 """
@@ -99,6 +99,12 @@ class Bench:
             importing,
             "import torch",
         )
+
+    def looking(self) -> None:
+        run, out = self.work / "run", self.work / "looked"
+        keep("evaluate, command", wall(*COMMAND, "evaluate", run, self.photos[0].parent.parent, repeats=1))
+        keep("explain, command", wall(*COMMAND, "explain", run, self.photos[0], "--out", f"{out}.png", repeats=1))
+        keep("compare, command", wall(*COMMAND, "compare", run, run, "--out", f"{out}.html", repeats=1))
 
     def feeding(self) -> None:
         for name, root in self.sets().items():
@@ -210,9 +216,8 @@ class Bench:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument(
-        "parts", nargs="*", default=["start", "feeding", "predicting", "judging", "exporting", "reporting", "memory"]
-    )
+    parts = ["start", "looking", "feeding", "predicting", "judging", "exporting", "reporting", "memory"]
+    parser.add_argument("parts", nargs="*", default=parts)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:
         os.environ["MORPHTRANSFORMER_DATA"] = work

@@ -21,7 +21,7 @@ from common import RESULTS, race, record
 import morphtransformer as mt
 
 ARRAYS = [(1, 32), (2048, 32), (1024, 64), (512, 128), (128, 224)]  # images, and pixels a side
-TURNS = {"predicting": 3, "training": 1}
+TURNS = {"predicting": 2, "training": 1}
 
 
 def predicting(model: str, work: Path) -> dict[str, float]:
