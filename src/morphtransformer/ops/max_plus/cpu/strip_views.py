@@ -66,7 +66,7 @@ def has_small_planes(size: Sizes, strides: Sizes, together: int, lanes: int) -> 
     """Whether `by_planes` can take these images `together`, and would be quicker."""
     images, _, height, width = size
     registers = height * width / lanes
-    is_ragged = -(-width // lanes) * lanes >= 1.25 * width and registers <= _LARGEST_RAGGED_PLANE
+    is_ragged = -(-width // lanes) * lanes >= 1.1 * width and registers <= _LARGEST_RAGGED_PLANE
     is_whole = strides[2:] == (width, 1) and strides[0] >= height * width and images % together == 0
     return is_whole and (is_ragged or registers <= _SMALL_PLANE)
 
