@@ -61,6 +61,32 @@ def test_the_first_of_many_tied_taps_wins(element, layout):
     assert_equal(with_gradients(dilation2d, x, w), with_gradients(brute_dilation, x, w))
 
 
+@pytest.mark.parametrize("side", [27, 30, 35])
+def test_many_taps_where_registers_overlap(side):
+    x, w = torch.randn(1, 3, side, side).to(memory_format=torch.channels_last), torch.randn(3, 1, 23, 23)
+    w[:, :, -1, -1] = 9
+    window = {"stride": 2, "groups": 3}
+    assert_equal(with_gradients(dilation2d, x, w, **window), with_gradients(brute_dilation, x, w, **window))
+
+
+@pytest.mark.parametrize(("dtype", "special"), [(torch.float16, 0), (torch.float32, math.nan)])
+@pytest.mark.parametrize("view", [lambda x: x[:, ::2], lambda x: x[:, :4, 4:5, 4:5].expand(-1, -1, 9, 9)])
+def test_views_whose_copies_have_another_layout(view, dtype, special):
+    x, w = torch.randn(2, 8, 9, 9).mul(3).round().to(dtype, memory_format=torch.channels_last), torch.randn(4, 1, 3, 3)
+    x[0, 2, 4, 4] = special
+    output, grad_x, grad_w = with_gradients(brute_dilation, view(x).float(), w, groups=4)
+    assert_equal(with_gradients(dilation2d, view(x), w, groups=4), (output.to(dtype), grad_x.to(dtype), grad_w))
+
+
+def test_an_output_without_a_gradient_gives_the_weight_none():
+    class Stop(torch.autograd.Function):
+        forward, backward = staticmethod(lambda _, x: x.clone()), staticmethod(lambda *_: None)
+
+    w = torch.randn(2, 1, 3, 3, requires_grad=True)
+    Stop.apply(dilation2d(torch.randn(1, 2, 5, 5), w, groups=2)).sum().backward()
+    assert w.grad is None
+
+
 def fenced(values, at_end):
     """A copy that touches a page whose reading would kill the process."""
     room = -(-values.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE

@@ -45,11 +45,14 @@ class _MaxPlus(Function):
         winners = torch.empty_like(output, dtype=routine.winner_dtype)
         routine.kernels.forward(input, weight, output, winners, routine.window, 0.0)
         ctx.save_for_backward(winners)
+        ctx.set_materialize_grads(False)
         ctx.routine = routine
         return output
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
+    def backward(ctx: Any, grad: Tensor | None) -> Any:
+        if grad is None:
+            return None, None, None
         routine, (winners,), wanted = ctx.routine, ctx.saved_tensors, ctx.needs_input_grad[:2]
         recorded = torch.is_grad_enabled()
         if not recorded and is_plain_call(grad):

@@ -28,11 +28,12 @@ def _launch_hard(
     input: Tensor, weight: Tensor, output: Tensor, winners: Tensor | None, window: Window
 ) -> Sequence[int]:
     sizes, winner_dtype = (input.shape, weight.shape, window), None if winners is None else winners.dtype
-    channels_last, threads = is_channels_last(input), torch.get_num_threads()
+    threads = torch.get_num_threads()
     output, winners = with_huge_pages(output), None if winners is None else with_huge_pages(winners)
-    if job := strip_job(*sizes, input.stride(), channels_last, input.dtype, winner_dtype, False, threads):
+    # A converted copy of the input need not have the layout that the output was given.
+    if job := strip_job(*sizes, input.stride(), is_channels_last(output), input.dtype, winner_dtype, False, threads):
         return launch_strips(job, weight, input, winners, output)
-    job, lanes = hard_forward_job(*sizes, input.dtype, winner_dtype, channels_last, threads)
+    job, lanes = hard_forward_job(*sizes, input.dtype, winner_dtype, is_channels_last(input), threads)
     return launch(job, _packed(weight, lanes), None, input, output, winners, None)
 
 

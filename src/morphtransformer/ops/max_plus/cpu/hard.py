@@ -6,7 +6,7 @@ import numpy as np
 
 from ...runtime.compiler import compiled, helper
 from ...runtime.lines import fill, lanes_of
-from ...runtime.simd import WIDE, lane_count, pointer, record_at, shifted, take_ticket
+from ...runtime.simd import WIDE, pointer, record_at, shifted, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
 from .inner_loops import LONG_RUN, block_maximum, first_reaching
 from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, number_types
@@ -26,7 +26,7 @@ from .tiles import (
 
 
 @helper
-def _find_in_runs(rows: int, pixel_lanes: int, weight_lanes: int, work: Any) -> None:
+def _find_in_runs(rows: int, lanes_used: int, pixel_lanes: int, weight_lanes: int, work: Any) -> None:
     """Turns `block_maximum`'s winning runs into taps. The two steps say whether pixels and weights differ by lane."""
     positions, places, vectors, pixels, tap_offsets, _, weights, weight_rows, best, winners, row_step = work
     tap_step = lanes_of(pixels) if weight_lanes else 1
@@ -35,7 +35,7 @@ def _find_in_runs(rows: int, pixel_lanes: int, weight_lanes: int, work: Any) -> 
             corner, element = shifted(pixels, positions[vector]), shifted(weights, weight_rows[row])
             place = row * row_step + places[vector]
             maxima, leaders = shifted(best, place), shifted(winners, place)
-            for lane in range(lane_count(pixels)):
+            for lane in range(lanes_used):  # the others are the next vector's
                 first = leaders[lane]
                 if first >= 0:
                     seen = shifted(corner, lane * pixel_lanes), shifted(tap_offsets, first)
@@ -98,7 +98,7 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
                         )  # fmt: skip
                         block_maximum(rows, columns, lanes, taps_a_run, work)
                         if taps_a_run > 1:
-                            _find_in_runs(rows, pixel_lanes, weight_lanes, work)
+                            _find_in_runs(rows, plan.lanes_used, pixel_lanes, weight_lanes, work)
                     move_output(plan, call.output, stored, best, where, block, sign, OUT)
                     if track:
                         move_output(plan, call.state, integer, winners, where, block, integer(1), OUT)
