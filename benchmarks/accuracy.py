@@ -1,6 +1,6 @@
 """Accuracy and training time on public data, from scratch, single view, last epoch.
 
-python benchmarks/accuracy.py headline race paper ablation [--threads 1] [--only TEXT]
+python benchmarks/accuracy.py headline race ablation [--threads 1] [--only TEXT]
 python benchmarks/accuracy.py gpu --device cuda --out benchmarks/results/gpu/accuracy.csv
 """
 
@@ -57,7 +57,6 @@ SUITES: dict[str, dict[str, dict]] = {
         **{f"{model}, timed": _racer(model, time=RACE_SECONDS) for model in ("compact_transformer", "resnet18")},
         "compact_transformer, 127 seconds": _racer("compact_transformer", time=127),
     },
-    "paper": {"Morph32, 10 epochs": PAPER | {"epochs": 10}},
     "gpu": {
         **{f"{model}, 150 epochs": {"data": "cifar10", "model": model, "epochs": 150} for model in PRESETS},
         **{f"Morph{side}, 50 epochs": PAPER | {"image_size": side} for side in (32, 64, 128, 224)},

@@ -1,7 +1,7 @@
 """Keep the curves of finished `reproduce` runs on all of CIFAR-10, and draw them beside the paper's.
 
 morphtransformer reproduce --out runs/Morph32 --models Morph32 --epochs 50 --seeds 1
-python benchmarks/paper.py runs/Morph32
+python benchmarks/paper.py runs/Morph32  # on the same machine and threads, which the rows name
 """
 
 import argparse
