@@ -38,7 +38,8 @@ def training(model: str, work: Path) -> dict[str, float]:
     if model != "morph_nano":
         import baselines  # noqa: F401 (it needs this release)
     settings = {"model": model, "device": "cpu"}
-    mt.train("cifar10", work / "warm", per_class=30, epochs=1, batch_size=256, **settings)  # compiles
+    noise = np.random.default_rng(0).integers(256, size=(320, 32, 32, 3), dtype=np.uint8), np.arange(320) % 10
+    mt.train(noise, work / "warm", epochs=3, batch_size=256, **settings)  # compiles
     return {"seconds an epoch": mt.train("cifar10", work / "run", epochs=2, **settings).metrics["train_seconds"] / 2}
 
 
