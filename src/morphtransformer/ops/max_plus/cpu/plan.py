@@ -34,7 +34,7 @@ TILING = np.dtype(
         tile_height tile_width tiles_across tiles slabs blocks_per_slab slab_channels input_channels
         pitch pixel_step channel_step output_pixel_step output_channel_step lanes_used
         input_length output_length scratch_bytes vectors row_run_count column_run_count
-        row_runs column_runs tap_offsets positions places pixels lane_masks per_channel blocks weight_rows
+        row_runs column_runs tap_offsets positions places pixels per_channel blocks weight_rows
         depth planes layers layer_length stride_d front dilation_d
         """.split()  # noqa: SIM905
     ]
@@ -58,7 +58,7 @@ def _ceil_div(count: int, size: int) -> int:
     return -(-count // size)
 
 
-def _round_up(count: int, size: int) -> int:
+def round_up(count: int, size: int) -> int:
     return _ceil_div(count, size) * size
 
 
@@ -102,7 +102,7 @@ def _vector_starts(height: int, width: int, pitch: int, pixels_per_vector: int) 
 def _choose_lanes(inputs: int, outputs: int, pixels: int, lanes: int, channels_last: bool, soft: bool) -> Lanes:
     if channels_last and inputs == outputs == 1:
         return "channels"
-    fills_lanes = outputs >= 0.7 * _round_up(outputs, lanes)
+    fills_lanes = outputs >= 0.7 * round_up(outputs, lanes)
     repays_repacking = pixels >= 256
     return "outputs" if channels_last and fills_lanes and repays_repacking and not soft else "pixels"
 
@@ -111,7 +111,7 @@ def _bundle(channels: int, lanes: int) -> int:
     """How many channels of a per-channel operator share a register."""
     if channels <= lanes:
         return channels
-    return lanes if _round_up(channels, lanes) <= _round_up(channels, lanes // 2) * 1.25 else lanes // 2
+    return lanes if round_up(channels, lanes) <= round_up(channels, lanes // 2) * 1.25 else lanes // 2
 
 
 class _Registers(NamedTuple):
@@ -185,18 +185,14 @@ def _tile_fields(tile: _Tile, height: int, width: int) -> Fields:
 
 
 def _vector_fields(tile: _Tile, registers: _Registers, starts: np.ndarray) -> Fields:
-    """Where each vector of a tile lies, and which of its lanes are outputs."""
+    """Where each vector of a tile lies, and how many of its lanes are used."""
     padded = np.pad(starts, (0, -len(starts) % registers.columns), mode="edge")
-    lane = np.arange(registers.pixels_per_vector * registers.output_pixel_step)
-    pixel = padded[:, None] + lane // registers.output_pixel_step
-    is_output = (pixel % tile.pitch < tile.width) & (pixel < tile.height * tile.pitch)
     return {
         "vectors": len(starts),
-        "lanes_used": len(lane),
+        "lanes_used": registers.pixels_per_vector * registers.output_pixel_step,
         "positions": padded * registers.pixel_step,
         "places": padded * registers.output_pixel_step,
         "pixels": np.stack(np.divmod(padded, tile.pitch), axis=1),
-        "lane_masks": is_output @ (1 << lane),
     }
 
 
@@ -205,11 +201,11 @@ def _buffer_fields(tile: _Tile, registers: _Registers, inputs: int, vectors: int
     lanes, plane, planar = registers.lanes, tile.down.length * tile.pitch, registers.mode == "pixels"
     channel_step = plane if planar else 1
     tap_pixels = (tile.down.tap_starts[:, None] * tile.pitch + tile.across.tap_starts).ravel()
-    output_plane = _round_up(tile.height * tile.pitch * registers.output_pixel_step + lanes, lanes)
-    layer_length = _round_up(plane * max(registers.pixel_step, registers.slab_channels) + lanes, lanes)
+    output_plane = round_up(tile.height * tile.pitch * registers.output_pixel_step + lanes, lanes)
+    layer_length = round_up(plane * max(registers.pixel_step, registers.slab_channels) + lanes, lanes)
     input_length = tile.layers * layer_length
     taps = (np.arange(tile.layers)[:, None] * layer_length + tap_pixels * registers.pixel_step).ravel()
-    output_length = _round_up(output_plane * registers.rows, 2 * lanes)
+    output_length = round_up(output_plane * registers.rows, 2 * lanes)
     if soft:  # it also holds the input's gradient, and a list of the vectors that need work
         elements = 2 * input_length + 3 * output_length
     else:
@@ -222,7 +218,7 @@ def _buffer_fields(tile: _Tile, registers: _Registers, inputs: int, vectors: int
         "layer_length": layer_length,
         "input_length": input_length,
         "output_length": output_length,
-        "scratch_bytes": _round_up(elements * itemsize + 8 * vectors, 128),
+        "scratch_bytes": round_up(elements * itemsize + 8 * vectors, 128),
     }
 
 

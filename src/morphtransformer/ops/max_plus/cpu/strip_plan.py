@@ -18,6 +18,7 @@ import numpy as np
 from ...runtime.simd import VECTOR_BYTES, WIDE
 from ...runtime.threads import Record
 from ..window import Axis, Window
+from .plan import round_up
 from .scatter_plan import Sizes
 from .strip_views import Line, Rows, View, by_planes, by_rows, has_small_planes
 
@@ -52,10 +53,6 @@ class Strips(NamedTuple):
     rows: int  # of a band
     units: int  # bands, over all images and planes
     scratch_bytes: int
-
-
-def _round_up(count: int, size: int) -> int:
-    return -(-count // size) * size
 
 
 def _reached(results: np.ndarray, taps: int, axis: Axis, backward: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -111,8 +108,8 @@ def _band_fields(
 
 def _lane_places(width: int, channels: int, lanes: int, runs_on: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each strip's first channel, its lanes' pixels, and which lanes it has. One that `runs_on` spans pixels."""
-    length = channels if runs_on else _round_up(channels, lanes)
-    pixel, channel = np.divmod(np.arange(_round_up(width * length, lanes)).reshape(-1, lanes), length)
+    length = channels if runs_on else round_up(channels, lanes)
+    pixel, channel = np.divmod(np.arange(round_up(width * length, lanes)).reshape(-1, lanes), length)
     return channel[:, 0], pixel, (pixel < width) & (channel < channels)
 
 
@@ -157,13 +154,13 @@ def _strip_fields(line: Line, reach: Reach, real: np.dtype, backward: bool) -> d
         "strip_count": len(channel),
         "columns": np.stack([shift * pixel_step, shift * channels, tap, edge * lanes], 1),
         "edges": np.where(masks[:, None] >> np.arange(lanes) & 1, np.zeros_like(off), off).view(np.int64),
-        "pitch": _round_up(channel.max() + lanes, lanes),
+        "pitch": round_up(channel.max() + lanes, lanes),
     }
 
 
 def _rows_for(height: int, keeps_more: bool) -> int:
     """Of a band. Winners or sums take more registers, and each pass has a cost of its own."""
-    return 4 if keeps_more and not WIDE else min((8, 4), key=lambda rows: _round_up(height, rows) * (1 + 1.5 / rows))
+    return 4 if keeps_more and not WIDE else min((8, 4), key=lambda rows: round_up(height, rows) * (1 + 1.5 / rows))
 
 
 def _memory_fields(view: View, by_band: dict, by_strip: dict, itemsize: int) -> dict:
@@ -191,8 +188,8 @@ def _scratch_fields(view: View, reach: int, packed_length: int, real: np.dtype, 
     if there are `sums`, for the winners; and those sums, in float64.
     """
     lanes = VECTOR_BYTES // real.itemsize
-    spare_length, spares = _round_up(view.source.length + 2 * lanes, lanes), 2 * -(-lanes // view.state.length)
-    blanks_at = packed_length * real.itemsize + _round_up(16 * reach, CACHE_LINE)
+    spare_length, spares = round_up(view.source.length + 2 * lanes, lanes), 2 * -(-lanes // view.state.length)
+    blanks_at = packed_length * real.itemsize + round_up(16 * reach, CACHE_LINE)
     sums_at = blanks_at + (2 if sums else 1) * (1 + spares) * spare_length * real.itemsize
     return {
         "spare_length": spare_length,
@@ -200,7 +197,7 @@ def _scratch_fields(view: View, reach: int, packed_length: int, real: np.dtype, 
         "lines_at": packed_length * real.itemsize,
         "blanks_at": blanks_at,
         "sums_at": sums_at,
-        "scratch_bytes": _round_up(sums_at + 8 * sums, 2 * CACHE_LINE),
+        "scratch_bytes": round_up(sums_at + 8 * sums, 2 * CACHE_LINE),
     }
 
 
