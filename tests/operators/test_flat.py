@@ -164,10 +164,11 @@ def test_integers_are_exact_to_their_limits(backend, dtype):
 
 @pytest.mark.parametrize("dtype", [torch.bool, *INTEGERS])
 @pytest.mark.parametrize("footprint", [(3,), np.array([1, 0, 0])])
-def test_differences_stop_at_the_limits_and_hats_are_never_negative(dtype, footprint):
+@pytest.mark.parametrize("has_border", [True, False])
+def test_differences_stop_at_the_limits_and_hats_are_never_negative(dtype, footprint, has_border):
     low, high = limits(dtype)
     values = list(itertools.product([low, low + 1, 0, high - 1, high], repeat=3))
-    x, arguments = torch.tensor(values, dtype=dtype), dict(footprint=footprint, border=high)
+    x, arguments = torch.tensor(values, dtype=dtype), dict(footprint=footprint, border=high if has_border else None)
     for operation, larger, smaller, least in [
         (flat.gradient, flat.dilate(x, **arguments), flat.erode(x, **arguments), low),
         (flat.top_hat, x, flat.opening(x, **arguments), 0),
@@ -178,13 +179,18 @@ def test_differences_stop_at_the_limits_and_hats_are_never_negative(dtype, footp
         assert found.dtype == dtype and found.tolist() == exact.clip(least, high).tolist()
 
 
-@given(st.integers(0, 2**30))
-def test_compositions_are_scipys(seed):
-    image, footprint, mask, origin = random_case(seed, side=200, reach=30)
-    image = image / 7
-    dilated, eroded = (scipy_filter(sign, image, mask, origin) for sign in (1, -1))
-    opened, closed = scipy_filter(1, eroded, mask, origin), scipy_filter(-1, dilated, mask, origin)
+def check_compositions(image, footprint, mask, origin, dtype, channels_last):
+    low, high = map(float, limits(dtype))
+
+    def filtered(sign, values):
+        return scipy_filter(sign, values, mask, origin).clip(low, high)
+
+    dilated, eroded = filtered(1, image), filtered(-1, image)
+    opened, closed = filtered(1, eroded), filtered(-1, dilated)
     assert (opened <= image).all() and (image <= closed).all()
+    x = torch.tensor(image).to(dtype)
+    if channels_last and x.dim() > mask.ndim:
+        x = x.movedim(-mask.ndim - 1, -1).contiguous().movedim(-1, -mask.ndim - 1)
     for operation, expected in {
         flat.opening: opened,
         flat.closing: closed,
@@ -192,7 +198,24 @@ def test_compositions_are_scipys(seed):
         flat.top_hat: image - opened,
         flat.black_hat: closed - image,
     }.items():
-        assert np.array_equal(operation(torch.tensor(image), footprint, origin=origin), expected)
+        found = operation(x, footprint, origin=origin)
+        assert found.dtype == dtype and np.array_equal(found.double(), expected.clip(low, high))
+
+
+@settings(max_examples=100)
+@given(st.tuples(*CHOICES[:2]), st.booleans(), st.sampled_from([200, 30_000]), st.integers(1, 3))
+def test_compositions_are_scipys(choices, channels_last, side, threads):
+    seed, dtype = choices
+    image, *footprint = random_case(seed, side, reach=150)
+    image = image > 50 if dtype == torch.bool else 2 * image - 100 * dtype.is_signed  # a rise can exceed an int8
+    with devices.threads(threads):
+        check_compositions(image, *footprint, dtype, channels_last)
+
+
+@pytest.mark.parametrize("size", [(7, 3, 3), (3, 3, 3), (9,)])
+def test_compositions_of_a_volume(size):
+    volume = np.random.default_rng(0).integers(-30_000, 30_000, (2, 12, 30, 70))
+    check_compositions(volume, size, np.ones(size, bool), 0, torch.int16, False)
 
 
 def test_a_border_does_not_make_a_hat_negative():

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..ops.flat.library import extreme
+from ..ops.flat.composition import BLACK_HAT, CLOSING, DILATION, EROSION, GRADIENT, OPENING, TOP_HAT, Composition
+from ..ops.flat.library import at_once, extreme
 from ..ops.flat.window import comparable, limits
 from .footprints import Footprint, Origin, mask_and_size, origins
 from .images import check_images
@@ -27,29 +28,6 @@ def _checked_border(border: Any, dtype: torch.dtype) -> float:
     if not (low <= value <= high and value == int(value)):
         raise ValueError(f"border must be a whole number from {low:d} to {high:d} for {dtype}, not {border!r}")
     return int(value)
-
-
-def _filtered(x: Tensor, footprint: Footprint, origin: Origin, border: float | None, *signs: int) -> Tensor:
-    """Dilates for each sign of 1 and erodes for each -1, in turn."""
-    size: tuple[int, ...]
-    if type(footprint) is int and footprint > 0:  # the usual case, where reading it would cost a small image's time
-        mask, size = None, (footprint, footprint)
-    else:
-        mask, size = mask_and_size(footprint)
-    if isinstance(x, Tensor) and x.dim() < len(size):
-        raise ValueError(
-            f"the footprint {list(size)} has more axes than x {list(x.shape)}; give one of lower rank, such as (3,)"
-        )
-    check_images("x", x, len(size))
-    if mask is not None and mask.is_meta and not x.is_meta:
-        raise ValueError("the footprint is on the meta device, which holds no values; make it with device='cpu'")
-    shifts = origins(origin, size)
-    if border is not None:
-        border = _checked_border(border, x.dtype)
-    track = x.requires_grad and torch.is_grad_enabled()
-    for sign in signs:
-        x = extreme(x, mask, size, shifts, sign, border, track, recorded=track)[0]
-    return x
 
 
 def _difference(high: Tensor, low: Tensor, signed: bool) -> Tensor:
@@ -69,41 +47,71 @@ def _difference(high: Tensor, low: Tensor, signed: bool) -> Tensor:
     return high.clamp_min_(low.clamp(min=0).add_(least) if signed else low).sub_(low)
 
 
-def _is_ordered(x: Tensor, border: float | None) -> bool:
-    """Without a border a hat of floats cannot be negative, so it need not be stopped at 0."""
-    return border is None and x.is_floating_point()
+def _filtered(
+    x: Tensor, footprint: Footprint, origin: Origin, border: float | None, composition: Composition
+) -> Tensor:
+    size: tuple[int, ...]
+    if type(footprint) is int and footprint > 0:  # the usual case, where reading it would cost a small image's time
+        mask, size = None, (footprint, footprint)
+    else:
+        mask, size = mask_and_size(footprint)
+    if isinstance(x, Tensor) and x.dim() < len(size):
+        raise ValueError(
+            f"the footprint {list(size)} has more axes than x {list(x.shape)}; give one of lower rank, such as (3,)"
+        )
+    check_images("x", x, len(size))
+    if mask is not None and mask.is_meta and not x.is_meta:
+        raise ValueError("the footprint is on the meta device, which holds no values; make it with device='cpu'")
+    shifts = origins(origin, size)
+    if border is not None:
+        border = _checked_border(border, x.dtype)
+    track = x.requires_grad and torch.is_grad_enabled()
+    if border is None and not track and (result := at_once(x, mask, size, shifts, composition)) is not None:
+        return result
+
+    def side(signs: tuple[int, ...]) -> Tensor:
+        image = x
+        for sign in signs:
+            image = extreme(image, mask, size, shifts, sign, border, track, recorded=track)[0]
+        return image
+
+    if composition.subtracted is None:
+        return side(composition.signs)
+    # Without a border a hat of floats cannot be negative, so it need not be stopped at 0.
+    signed = composition is GRADIENT or (border is None and x.is_floating_point())
+    return _difference(side(composition.signs), side(composition.subtracted), signed)
 
 
 def dilate(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """The maximum under the mirrored footprint: each pixel spreads over the footprint's shape."""
-    return _filtered(x, footprint, origin, border, 1)
+    return _filtered(x, footprint, origin, border, DILATION)
 
 
 def erode(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """The minimum under the footprint."""
-    return _filtered(x, footprint, origin, border, -1)
+    return _filtered(x, footprint, origin, border, EROSION)
 
 
 def opening(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """Erosion, then dilation: removes bright detail that the footprint does not fit into."""
-    return _filtered(x, footprint, origin, border, -1, 1)
+    return _filtered(x, footprint, origin, border, OPENING)
 
 
 def closing(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """Dilation, then erosion: fills dark detail that the footprint does not fit into."""
-    return _filtered(x, footprint, origin, border, 1, -1)
+    return _filtered(x, footprint, origin, border, CLOSING)
 
 
 def gradient(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """Dilation minus erosion: the strength of edges, or a mask's boundary."""
-    return _difference(_filtered(x, footprint, origin, border, 1), _filtered(x, footprint, origin, border, -1), True)
+    return _filtered(x, footprint, origin, border, GRADIENT)
 
 
 def top_hat(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """`x` minus its opening: the bright detail alone. Never negative."""
-    return _difference(x, _filtered(x, footprint, origin, border, -1, 1), _is_ordered(x, border))
+    return _filtered(x, footprint, origin, border, TOP_HAT)
 
 
 def black_hat(x: Tensor, footprint: Footprint = 3, *, origin: Origin = 0, border: float | None = None) -> Tensor:
     """The closing minus `x`: the dark detail alone. Never negative."""
-    return _difference(_filtered(x, footprint, origin, border, 1, -1), x, _is_ordered(x, border))
+    return _filtered(x, footprint, origin, border, BLACK_HAT)

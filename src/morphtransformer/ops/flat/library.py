@@ -1,6 +1,5 @@
 """The operator: what it allocates, its border, its derivatives and its rule for `vmap`."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,8 @@ from torch import Tensor
 from torch.autograd import Function
 
 from .. import register
-from .window import Window, comparable, from_comparable, is_interleaved, neutral, three_axes, window_of, winner_dtype
+from .composition import Composition
+from .window import Window, comparable, from_comparable, is_interleaved, neutral, windows_for, winner_dtype
 
 
 def _results(
@@ -21,15 +21,6 @@ def _results(
     keeps_strides = input.is_contiguous() or is_interleaved(input, len(size))
     output = torch.empty_like(input) if keeps_strides else input.new_empty(input.shape)
     return [output, input.new_empty(input.shape, dtype=winner_dtype(input.shape[-len(size) :]))] if track else [output]
-
-
-@functools.lru_cache(maxsize=256)
-def _windows(
-    shape: Sequence[int], size: Any, mask: bytes | None, origin: Any, sign: int
-) -> tuple[Window, Window | None]:
-    """The whole window, and the part of it that can reach a pixel."""
-    window = window_of(size, mask, origin, sign)
-    return window, window.within(three_axes(shape[-len(size) :])) if all(shape) else None
 
 
 def _add_border(output: Tensor, winners: Tensor | None, window: Window, sign: int, border: float) -> None:
@@ -49,12 +40,15 @@ def _add_border(output: Tensor, winners: Tensor | None, window: Window, sign: in
                 side.copy_(from_comparable(best, output.dtype))
 
 
+def _as_bytes(footprint: Tensor | None) -> bytes | None:
+    return None if footprint is None else (footprint if footprint.is_cpu else footprint.cpu()).numpy().tobytes()
+
+
 def _forward(
     input: Tensor, footprint: Tensor | None, size: Sequence[int], origin: Sequence[int], sign: int,
     border: float | None, track: bool,
 ) -> list[Tensor]:  # fmt: skip
-    mask = None if footprint is None else footprint.cpu().numpy().tobytes()
-    whole, window = _windows(input.shape, tuple(size), mask, tuple(origin), sign)
+    whole, window = windows_for(input.shape, tuple(size), _as_bytes(footprint), tuple(origin), sign)
     results = _results(input, footprint, size, origin, sign, border, track)
     output, winners = results[0], results[1] if track else None
     if window is None:
@@ -67,6 +61,17 @@ def _forward(
     if border is not None:
         _add_border(output, winners, whole, sign, border)
     return results
+
+
+def at_once(
+    input: Tensor, footprint: Tensor | None, size: tuple[int, ...], origin: tuple[int, ...], composition: Composition
+) -> Tensor | None:
+    """A whole filter with no border or gradient, if the back end can make it and nothing is watching the operator."""
+    tensors = (input,) if footprint is None else (input, footprint)
+    if not (register.is_plain_call(*tensors) and input.is_cpu):
+        return None
+    composed = getattr(register.backend(__package__, "cpu"), "composed", None)
+    return composed(input, _as_bytes(footprint), size, origin, composition) if composed else None
 
 
 def _mapped(info: Any, mapped: Any, input: Tensor, footprint: Tensor | None, *others: Any) -> Any:

@@ -1,9 +1,11 @@
 """What every back end agrees on: which pixels an output looks at, and what it is when there are none.
 
-A back end is a module with one function. It is never called with an empty tensor or an empty window.
+A back end is a module with this function, which is never called with an empty tensor or an empty window.
 
 `forward(input, output, winners, window, sign)`
     fills `output` with the maximum (`sign` 1) or minimum (-1) over the window, and `winners` unless that is None.
+
+The CPU's also has `composed`, for a whole filter at once.
 
 `input` may have any strides. `output` is contiguous, unless `is_interleaved(input)`: then it has the input's strides.
 `winners` is contiguous. Each is an index into its own flattened image: the lowest on a tie, the lowest NaN if there is
@@ -73,6 +75,15 @@ def window_of(size: tuple[int, ...], mask: bytes | None, origin: tuple[int, ...]
     if window is None:
         raise ValueError("the footprint is empty; make at least one of its values nonzero")
     return window
+
+
+@functools.lru_cache(maxsize=256)
+def windows_for(
+    shape: Sequence[int], size: tuple[int, ...], mask: bytes | None, origin: tuple[int, ...], sign: int
+) -> tuple[Window, Window | None]:
+    """The whole window, and the part of it that can reach a pixel."""
+    window = window_of(size, mask, origin, sign)
+    return window, window.within(three_axes(shape[-len(size) :])) if all(shape) else None
 
 
 def limits(dtype: torch.dtype) -> tuple[float, float]:

@@ -11,10 +11,11 @@ import numpy as np
 from ...runtime.compiler import compiled, helper
 from ...runtime.simd import pointer, prefetch, record_at, shifted, take_ticket
 from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
+from .difference import subtract_row
 from .keys import double_runs, key_size, lane_count, larger, load, neutral_keys, read_keys, store, write_pixels
 from .plan import PASS, PLAN, ROWS
 
-CALL = call_record("plan scratch input output winners")
+CALL = call_record("plan scratch input output winners other")
 _PASS_BYTES = PASS.itemsize
 _OF_BYTES = {1: np.int8, 2: np.int16, 4: np.int32, 8: np.int64, 16: np.complex128}  # only their sizes matter
 
@@ -168,7 +169,8 @@ def _last_pass(
 
 
 @helper
-def _run_tile(plan: Any, source: Any, target: Any, spare: Any, lanes: int, z: int, y: int, x: int) -> None:
+def _run_tile(plan: Any, source: Any, target: Any, other: Any, spare: Any, lanes: int, z: int, y: int, x: int) -> None:
+    """`other` is the second image of a subtraction. It is None in a kernel that has no code for one."""
     pitch, plane_pitch, table = plan.pitch, plan.plane_pitch, shifted(spare, 2 * plan.pitch)
     planes, rows = min(plan.tile_depth, plan.depth - z), min(plan.tile_height, plan.height - y)
     columns = min(plan.tile_width, plan.width - x)
@@ -182,11 +184,17 @@ def _run_tile(plan: Any, source: Any, target: Any, spare: Any, lanes: int, z: in
         rows = min(plan.band_height, end - y)
         if plan.doublings:  # what a row takes from the next lands past its own end
             double_runs(table, (rows - 1) * pitch + length, plan.doublings)
-        for number in range(plan.pass_count - 1):
+        for number in range(plan.pass_count if plan.subtraction else plan.pass_count - 1):
             _run_pass(plan, record_at(plan.passes + number * _PASS_BYTES, PASS), table, lanes, planes, rows, columns)
         for plane in range(planes):
             start = ((z + plane) * plan.height + y) * plan.width + x
-            _last_pass(plan, last, shifted(table, plane * plane_pitch), lanes, target, to_read, start, rows, columns)
+            buffer = shifted(table, plane * plane_pitch)
+            if not plan.subtraction:
+                _last_pass(plan, last, buffer, lanes, target, to_read, start, rows, columns)
+            elif other is not None:
+                for row in range(rows):
+                    keys = shifted(buffer, last.target + row * pitch)
+                    subtract_row(keys, other, target[1], start + row * plan.width, columns, lanes)
         table, y = shifted(table, rows * pitch), y + rows
 
 
@@ -215,6 +223,10 @@ def extreme_kernel(pixel_size: int, winner_size: int) -> Any:
                 earlier = pointer(winners if call.input == call.output else 0, winner)
                 source = coding, pointer(call.input + skip, pixel), earlier
                 target = coding, pointer(call.output + skip, pixel), pointer(winners, winner), pixels
-                _run_tile(plan, source, target, spare, lanes, z, y, x)
+                if winner_size:
+                    _run_tile(plan, source, target, None, spare, lanes, z, y, x)
+                else:
+                    other = coding, pointer(call.other + skip, pixel), plan.subtraction, plan.other_is_higher
+                    _run_tile(plan, source, target, other, spare, lanes, z, y, x)
 
     return kernel

@@ -67,7 +67,7 @@ def _copy_lanes(builder: Any, target: Any, source: Any, count: Any, vector: Any)
     cgutils.raw_memcpy(builder, target, source, count, vector.element.width // 8)
 
 
-def _read(builder: Any, start: Any, offset: Any, vector: Any, count: Any | None) -> Any:
+def read_lanes(builder: Any, start: Any, offset: Any, vector: Any, count: Any | None) -> Any:
     """With a `count`, touches only so many elements."""
     source = vector_at(builder, start, offset, vector)
     if count is None:
@@ -80,7 +80,7 @@ def _read(builder: Any, start: Any, offset: Any, vector: Any, count: Any | None)
     return builder.load(spare)
 
 
-def _write(builder: Any, start: Any, offset: Any, values: Any, count: Any | None) -> None:
+def write_lanes(builder: Any, start: Any, offset: Any, values: Any, count: Any | None) -> None:
     vector = values.type
     target = vector_at(builder, start, offset, vector)
     if count is None:
@@ -101,14 +101,22 @@ def _magnitude_inverted(builder: Any, bits: Any, magnitude: Any) -> Any:
     return builder.xor(bits, builder.and_(negative, magnitude))
 
 
+def true_as_one(builder: Any, bits: Any, coding: Any) -> Any:
+    """Pillow stores it as 255."""
+    if bits.type.element.width != 8:
+        return bits
+    highest = _constants(builder, coding, bits.type)[0]
+    return builder.select(builder.icmp_unsigned("<", bits, highest), bits, highest)
+
+
 def _encoded(builder: Any, bits: Any, coding: Any) -> Any:
     magnitude, flip, wrap = _constants(builder, coding, bits.type)
-    if bits.type.element.width == 8:  # never a float, but perhaps a True that Pillow stored as 255
-        return builder.xor(builder.select(builder.icmp_unsigned("<", bits, magnitude), bits, magnitude), flip)
+    if bits.type.element.width == 8:  # never a float
+        return builder.xor(true_as_one(builder, bits, coding), flip)
     return builder.sub(builder.xor(_magnitude_inverted(builder, bits, magnitude), flip), wrap)
 
 
-def _decoded(builder: Any, keys: Any, coding: Any) -> Any:
+def decoded(builder: Any, keys: Any, coding: Any) -> Any:
     magnitude, flip, wrap = _constants(builder, coding, keys.type)
     if keys.type.element.width == 8:
         return builder.xor(keys, flip)
@@ -135,14 +143,14 @@ def read_keys(typer: Any, like: Any, source: Any, offset: Any, count: Any) -> An
         coding, pixels, earlier = cgutils.unpack_tuple(builder, fields)
         lanes = None if count is types.none else lanes
         narrow = ir.VectorType(pixels.type.pointee, vector.count)
-        bits = _read(builder, pixels, at, narrow, lanes)
+        bits = read_lanes(builder, pixels, at, narrow, lanes)
         keys = _encoded(builder, _with_true_ties(builder, bits, coding) if tracked else bits, coding)
         if tracked:
             places = ir.VectorType(earlier.type.pointee, vector.count)
             numbered = builder.add(_spread(builder, at, places), places(list(range(vector.count))))
             indices = cgutils.alloca_once_value(builder, numbered)
             with builder.if_then(cgutils.is_not_null(builder, earlier)):
-                builder.store(_read(builder, earlier, at, places, lanes), indices)
+                builder.store(read_lanes(builder, earlier, at, places, lanes), indices)
             upper = builder.shl(builder.zext(keys, vector), _every(vector, vector.element.width - narrow.element.width))
             keys = builder.or_(upper, builder.zext(builder.not_(builder.load(indices)), vector))
         return keys if lanes is None else builder.select(_first_lanes(builder, lanes, narrow), keys, _lowest(vector))
@@ -164,8 +172,10 @@ def write_pixels(typer: Any, target: Any, offset: Any, keys: Any, count: Any) ->
             shift = _every(best.type, best.type.element.width - narrow.element.width)
             best = builder.trunc(builder.lshr(best, shift), narrow)
             is_neutral = builder.icmp_signed("==", best, _lowest(narrow))
-            _write(builder, winners, at, builder.select(is_neutral, _spread(builder, nobody, places), indices), lanes)
-        _write(builder, pixels, at, _decoded(builder, best, coding), lanes)
+            write_lanes(
+                builder, winners, at, builder.select(is_neutral, _spread(builder, nobody, places), indices), lanes
+            )
+        write_lanes(builder, pixels, at, decoded(builder, best, coding), lanes)
 
     return emits(types.void, (target, types.int64, keys, count), emit)
 
@@ -183,12 +193,18 @@ def neutral_keys(typer: Any, like: Any) -> Any:
 
 @intrinsic
 def load(typer: Any, start: Any, offset: Any) -> Any:
-    return emits(_keys_of(start), (start, types.int64), lambda b, vector, at, by: _read(b, at, by, vector, None))
+    def emit(builder: Any, vector: Any, at: Any, by: Any) -> Any:
+        return read_lanes(builder, at, by, vector, None)
+
+    return emits(_keys_of(start), (start, types.int64), emit)
 
 
 @intrinsic
 def store(typer: Any, start: Any, offset: Any, keys: Any) -> Any:
-    return emits(types.void, (start, types.int64, keys), lambda b, _, at, by, values: _write(b, at, by, values, None))
+    def emit(builder: Any, _: Any, at: Any, by: Any, values: Any) -> None:
+        write_lanes(builder, at, by, values, None)
+
+    return emits(types.void, (start, types.int64, keys), emit)
 
 
 @intrinsic
@@ -213,12 +229,12 @@ def double_runs(typer: Any, row: Any, length: Any, doublings: Any) -> Any:
                 step = opaque(builder, I64(-lanes))
                 last = builder.sub(count, I64(lanes))
                 with cgutils.for_range_slice(builder, last, I64(-1), step, inc=False) as (x, _):
-                    keys = _read(builder, start, x, vector, None)
+                    keys = read_lanes(builder, start, x, vector, None)
                     for level, kept in enumerate(following):
                         picks = ir.VectorType(I32, lanes)([lane + 2**level for lane in range(lanes)])
                         further = builder.shuffle_vector(keys, builder.load(kept), picks)
                         builder.store(keys, kept)
                         keys = call_llvm(builder, "llvm.smax.{}", vector, vector, keys, further)
-                    _write(builder, start, x, keys, None)
+                    write_lanes(builder, start, x, keys, None)
 
     return emits(types.void, (row, types.int64, types.int64), emit)

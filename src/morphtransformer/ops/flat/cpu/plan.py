@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...runtime.sizes import round_up
 from ...runtime.threads import Record
 from ..passes import Pass, passes_of, reaches, widening_passes
 from ..window import Triple, Window
+from .difference import NO_SUBTRACTION
 from .keys import REGISTER_BYTES, Coding
 
 ROWS = 4  # that a pass works on at once
@@ -33,7 +35,7 @@ def _integers(names: str) -> np.dtype:
 PLAN = _integers("""
     depth height width tile_depth tile_height tile_width tiles_deep tiles_down tiles_across tiles tasks
     front top left more_planes more_rows more_columns run doublings band_height pitch plane_pitch scratch_bytes
-    prefetches ahead passes pass_count magnitude flip wrap
+    prefetches ahead passes pass_count magnitude flip wrap subtraction other_is_higher
 """)
 PASS = _integers("offsets count target more_planes more_rows more_columns")
 
@@ -45,13 +47,9 @@ class Plan(NamedTuple):
     offsets: list[np.ndarray]  # which the record points to
 
 
-def _rounded_up(count: int, multiple: int) -> int:
-    return -(-count // multiple) * multiple
-
-
 def _even_share(count: int, most: int, multiple: int) -> int:
     """The size of equal parts of about `most` at most."""
-    return _rounded_up(-(-count // -(-count // most)), multiple)
+    return round_up(-(-count // -(-count // most)), multiple)
 
 
 def _rectangle_tile(extent: Triple, run: int, halo: int, key_bytes: int, parts: int) -> Triple:
@@ -90,7 +88,7 @@ def _surrounded_tile(extent: Triple, halo: Triple, key_bytes: int, parts: int) -
             or (size > _SMALL_TILE_BYTES and repeated < 0.1)
         ):
             break
-        tile[axis] = _rounded_up(-(-tile[axis] // 2), multiples[axis])
+        tile[axis] = round_up(-(-tile[axis] // 2), multiples[axis])
     return tuple(tile)
 
 
@@ -98,7 +96,7 @@ def _row_passes(first: Triple, length: int, lanes: int) -> tuple[int, list[Pass]
     """For a run along a row: doublings within registers, passes over whole registers, and two halves that overlap."""
     half = -(-length // 2)
     doublings = min((half - 1).bit_length(), lanes.bit_length() - 1)
-    half = _rounded_up(half, 1 << doublings)
+    half = round_up(half, 1 << doublings)
     halves = Pass(np.array([(0, 0, 0), (0, 0, length - half)]) + first, True)
     return doublings, [*widening_passes(2, 1 << doublings, half, _WHOLE_REGISTERS_A_PASS), halves]
 
@@ -125,7 +123,7 @@ def _pass_table(
 
 def plan_for(
     images: int, extent: Triple, window: Window, spacing: int, key_bytes: int, coding: Coding, threads: int,
-    in_place: bool = False,
+    in_place: bool = False, subtraction: int = NO_SUBTRACTION, other_is_higher: bool = False,
 ) -> Plan:  # fmt: skip
     """Neighbouring pixels of a row are `spacing` apart. Only a window that is one column can work `in_place`."""
     lanes, run, top = REGISTER_BYTES // key_bytes, 1, 0
@@ -156,9 +154,10 @@ def plan_for(
     tiles = images * math.prod(counts)
 
     pitch = (-(-(tile[2] + halo[2]) // lanes) | 1) * lanes  # odd, so that rows fall into different sets of the cache
-    plane_pitch = (_rounded_up(tile[1] + halo[1], ROWS) | 1) * pitch
+    plane_pitch = (round_up(tile[1] + halo[1], ROWS) | 1) * pitch
     result = (tile[0] + halo[0]) * plane_pitch + ROWS * pitch  # rows past the end are read, and not used
-    result_length = tile[0] * plane_pitch if any(step.collects for step in passes[:-1]) else 0
+    stored = passes if subtraction else passes[:-1]  # the last otherwise writes straight to the output
+    result_length = tile[0] * plane_pitch if any(step.collects for step in stored) else 0
     scratch_bytes = (2 * pitch + result + result_length + pitch) * key_bytes
     threads = max(1, min(threads, tiles, (_SPARE_BYTES + registers * REGISTER_BYTES) // scratch_bytes))
     table, offsets = _pass_table(passes, corner, np.array((plane_pitch, pitch, 1)), result, lanes)
@@ -171,6 +170,7 @@ def plan_for(
         left=corner[2], more_planes=halo[0], more_rows=halo[1], more_columns=halo[2], run=run, doublings=doublings,
         band_height=band, pitch=pitch, plane_pitch=plane_pitch, scratch_bytes=scratch_bytes, passes=table,
         pass_count=len(passes), prefetches=registers * REGISTER_BYTES > _CACHED_BYTES,
-        ahead=tile[2] if in_place else below, **coding._asdict(),
+        ahead=tile[2] if in_place else below, subtraction=subtraction, other_is_higher=other_is_higher,
+        **coding._asdict(),
     )  # fmt: skip
     return Plan(record, threads, threads * scratch_bytes, offsets)

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from ...runtime.simd import VECTOR_BYTES, WIDE
+from ...runtime.sizes import ceil_div, round_up
 from ...runtime.threads import Record
 from ..window import Window
 
@@ -54,14 +55,6 @@ class Tiling(NamedTuple):
     scratch_bytes: int
 
 
-def _ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, size: int) -> int:
-    return _ceil_div(count, size) * size
-
-
 class _Axis(NamedTuple):
     length: int
     tap_starts: np.ndarray
@@ -83,10 +76,10 @@ def _axis(tile: int, kernel: int, stride: int, dilation: int) -> _Axis:
 
 def _tile_size(height: int, width: int, pixels: int, kernel_h: int, kernel_w: int) -> tuple[int, int]:
     """Equal tiles of about `pixels` outputs, but never so small that they are mostly border."""
-    across = _ceil_div(width, max(pixels // (2 * kernel_h), 2 * kernel_w, 16))
-    tile_width = _ceil_div(width, across)
-    down = _ceil_div(height, max(pixels // tile_width, kernel_h))
-    return _ceil_div(height, down), tile_width
+    across = ceil_div(width, max(pixels // (2 * kernel_h), 2 * kernel_w, 16))
+    tile_width = ceil_div(width, across)
+    down = ceil_div(height, max(pixels // tile_width, kernel_h))
+    return ceil_div(height, down), tile_width
 
 
 def _vector_starts(height: int, width: int, pitch: int, pixels_per_vector: int) -> np.ndarray:
@@ -168,14 +161,14 @@ def _tile(size: Sequence[int], kernel: Sequence[int], window: Window, pixels: in
 
 def _tile_fields(tile: _Tile, height: int, width: int) -> Fields:
     """How tiles cover the output, and which pixels each copies."""
-    tiles_across = _ceil_div(width, tile.width)
+    tiles_across = ceil_div(width, tile.width)
     return {
         "output_height": height,
         "output_width": width,
         "tile_height": tile.height,
         "tile_width": tile.width,
         "tiles_across": tiles_across,
-        "tiles": _ceil_div(height, tile.height) * tiles_across,
+        "tiles": ceil_div(height, tile.height) * tiles_across,
         "pitch": tile.pitch,
         "row_runs": tile.down.runs,
         "row_run_count": len(tile.down.runs),

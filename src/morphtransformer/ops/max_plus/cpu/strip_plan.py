@@ -16,9 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ...runtime.simd import VECTOR_BYTES, WIDE
+from ...runtime.sizes import round_up
 from ...runtime.threads import Record
 from ..window import Axis, Window
-from .plan import round_up
 from .scatter_plan import Sizes
 from .strip_views import Line, Rows, View, by_planes, by_rows, has_small_planes
 
