@@ -8,6 +8,7 @@ from torch.nn import functional
 from ..nn import Dilation2d
 from .architecture import Architecture
 from .mixers import Attention, Mixer, convolution, norm, start_elements
+from .shortcuts import convolved_and_pooled, normed_and_activated
 
 _QUIET_START = 0.1  # a block that starts near the identity learns sooner
 
@@ -33,7 +34,7 @@ class Mlp(nn.Module):
         self.norm, self.act, self.reduce = norm(hidden), nn.SiLU(), convolution(hidden, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.reduce(self.act(self.norm(self.expand(self.mixer(x)))))
+        return self.reduce(normed_and_activated(self.expand(self.mixer(x)), self.norm, self.act))
 
 
 class PaperBlock(nn.Module):
@@ -100,7 +101,7 @@ class Entry(nn.Module):
         if self.shortened_stride:  # without that pixel, a side must not round to one output fewer
             below, right = (int(side % self.shortened_stride == 1) for side in x.shape[2:])
             x = functional.pad(x, (0, right, 0, below)) if below or right else x
-        return self.act(self.norm(self.pool(self.conv(x))))
+        return normed_and_activated(convolved_and_pooled(x, self.conv, self.pool), self.norm, self.act)
 
 
 class Stage(nn.Module):

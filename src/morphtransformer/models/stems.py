@@ -11,6 +11,7 @@ from torch.nn import functional
 from ..nn import Dilation2d
 from .architecture import Architecture
 from .mixers import convolution, norm
+from .shortcuts import convolved_and_pooled, normed_and_activated
 from .tracer import Tracer
 
 _STRIDED_WIDTH = 24
@@ -47,16 +48,17 @@ class Whitening(Stem):
         filters = torch.einsum("ac,by,dx->abdcyx", _cosines(channels), _cosines(2), _cosines(2)).flatten(0, 2)
         self.register_buffer("filters", torch.cat([filters, -filters]))
         self.norm = nn.BatchNorm2d(self.width, _NOISE_VARIANCE, affine=False)
+        self.act = nn.SiLU(inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % 2 or x.shape[3] % 2:  # so that halving the result rounds as halving the image would
             x = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), "replicate")
         if self.norm.training:
-            return functional.silu(self.norm(functional.conv2d(x, self.filters)), inplace=True)
+            return normed_and_activated(functional.conv2d(x, self.filters), self.norm, self.act, is_spare=True)
         mean, variance = cast(Tensor, self.norm.running_mean), cast(Tensor, self.norm.running_var)
         scale = (variance + self.norm.eps).rsqrt()  # folded in, the norm saves a pass over the largest map
         x = functional.conv2d(x, self.filters * scale[:, None, None, None], -mean * scale)
-        return functional.silu(x, inplace=True)
+        return self.act(x)
 
 
 def _grey(images: Tensor) -> Tensor:
@@ -95,7 +97,7 @@ class Strided(Stem):
             grey = x if self.is_grey else _grey(x)
             x = torch.cat([x, *(gain * _residue(grey, side) for side, gain in _RESIDUE_GAINS.items())], 1)
             x = x.contiguous(memory_format=torch.channels_last)
-        x = self.act(self.norm(self.pool(self.conv(x))))
+        x = normed_and_activated(convolved_and_pooled(x, self.conv, self.pool), self.norm, self.act)
         return x + self.tracer(images) if self.tracer else x
 
 

@@ -45,10 +45,14 @@ _tracing = contextvars.ContextVar("tracing", default=False)  # torch hides a tra
 _said_slow = False
 
 
+def is_plain_torch_asked_for() -> bool:
+    return os.environ.get(_ASKED_FOR_TORCH) == "1"
+
+
 @functools.cache
 def _choose(package: str, device_type: str) -> tuple[ModuleType, str | None]:
     """A back end and, if it is the slow one unasked, why. Numba and Triton are slow to import, and so wait till now."""
-    if os.environ.get(_ASKED_FOR_TORCH) == "1":
+    if is_plain_torch_asked_for():
         name, obstacle = "reference", None
     elif device_type == "cpu":
         name, obstacle = "cpu", None

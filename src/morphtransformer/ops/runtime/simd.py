@@ -252,6 +252,20 @@ def store_first(typer: Any, start: Any, offset: Any, value: Any, count: Any) -> 
     return emits(types.void, (start, types.int64, value, types.int64), emit)
 
 
+@intrinsic
+def store_up_to(typer: Any, start: Any, offset: Any, value: Any, count: Any) -> Any:
+    """`store_first`, where most registers are whole: some CPUs are slow with a mask."""
+
+    def emit(builder: Any, _: Any, at: Any, by: Any, vector: Any, lanes: Any) -> None:
+        target = vector_at(builder, at, by, vector.type)
+        with builder.if_else(builder.icmp_signed(">=", lanes, I64(vector.type.count))) as branches:
+            for branch, first in zip(branches, (None, lanes), strict=True):
+                with branch:
+                    emit_store(builder, vector, target, first)
+
+    return emits(types.void, (start, types.int64, value, types.int64), emit)
+
+
 def _arithmetic(python_operator: Any, on_floats: str, on_integers: str) -> None:
     type_callable(python_operator)(lambda _: lambda left, right: left if isinstance(left, Vector) else None)
 

@@ -1,0 +1,70 @@
+"""The operator, for plain eager calls. Whatever it declines is left to the two layers."""
+
+import importlib
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import Function
+from torch.nn import functional
+
+from ...functional import dilation2d
+from ..shortcuts import gradients_of, is_plain_backward, is_tracked
+from .geometry import Geometry
+
+_MOST_TAPS = 127  # a winner is a byte
+_MOST_WEIGHTS = 1 << 19  # every image reads them all, so they must stay in a cache
+_MOST_VALUES = 1 << 24  # of an image, which each thread copies
+
+
+def _kernels() -> Any:
+    return importlib.import_module(f"{__package__}.cpu")  # Numba is slow to import
+
+
+class _PooledConvolution(Function):
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, weight: Tensor, element: Tensor, geometry: Geometry) -> Tensor | None:
+        if (found := _kernels().forward(input, weight, element, geometry, True)) is None:
+            return None
+        ctx.save_for_backward(input, weight, element, found[1])
+        ctx.geometry = geometry
+        return found[0]
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Any:
+        (input, weight, element, winners), geometry = ctx.saved_tensors, ctx.geometry
+        if is_plain_backward(grad):
+            return *_kernels().backward(grad, winners, input, weight, geometry, ctx.needs_input_grad[0]), None
+
+        def layers(input: Tensor, weight: Tensor, element: Tensor) -> Tensor:
+            convolved = functional.conv2d(input, weight, None, geometry.step, geometry.padding)
+            return dilation2d(convolved, element, geometry.stride, groups=geometry.outputs)
+
+        return *gradients_of(layers, (input, weight, element), ctx.needs_input_grad[:3], grad), None
+
+
+def pooled_convolution(
+    input: Tensor, weight: Tensor, element: Tensor, step: tuple[int, ...], padding: tuple[int, ...],
+    stride: tuple[int, ...],
+) -> Tensor | None:  # fmt: skip
+    """`dilation2d(conv2d(input, weight, None, step, padding), element, stride, groups=outputs)`, or None.
+
+    The tensors are ones that `shortcuts.takes`.
+    """
+    geometry = Geometry(input.shape[1:], len(weight), weight.shape[2:], step, padding, element.shape[2:], stride)
+    if (
+        len(input) < torch.get_num_threads()  # each takes whole images
+        or weight.shape[1] != input.shape[1]
+        or element.shape[:2] != (len(weight), 1)
+        or min(*geometry.image, *geometry.convolved_size) < 1
+        or geometry.taps > _MOST_TAPS
+        or weight.numel() > _MOST_WEIGHTS
+        or input.shape[1] * math.prod(geometry.padded_size) > _MOST_VALUES
+    ):
+        return None
+    input = input.contiguous(memory_format=torch.channels_last)
+    if is_tracked(input, weight, element):
+        return _PooledConvolution.apply(input, weight, element, geometry)
+    found = _kernels().forward(input, weight, element, geometry, False)
+    return None if found is None else found[0]
