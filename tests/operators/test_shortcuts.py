@@ -1,0 +1,119 @@
+"""The operators that stand in for pairs of layers on a CPU, against torch's own layers in float64 and brute force."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracle import brute_dilation
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+from morphtransformer import create_model, devices
+from morphtransformer.models import shortcuts
+from morphtransformer.nn import Dilation2d
+from morphtransformer.ops.pooled_convolution.eager import pooled_convolution
+
+
+def whole_numbers(rng, *size):
+    """Sums of these are exact, and often tie."""
+    return torch.tensor(rng.integers(-2, 3, size), dtype=torch.float32)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**30), st.integers(1, 3), st.booleans())
+def test_a_pooled_convolution_and_its_gradients_are_brute_forces(seed, threads, spreads):
+    rng = np.random.default_rng(seed)
+    inputs, outputs = rng.choice([1, 3, 16, 21, 40]), rng.choice([1, 7, 24, 32, 50]).item()
+    kernel, element, step, stride = (tuple(rng.integers(1, most, 2).tolist()) for most in (5, 5, 3, 4))
+    padding, size = tuple(rng.integers(0, 3, 2).tolist()), rng.integers(kernel, 22)
+    x = whole_numbers(rng, threads + rng.integers(6), inputs, *size).requires_grad_(spreads)
+    weight = whole_numbers(rng, outputs, inputs, *kernel).requires_grad_()
+    heights = whole_numbers(rng, outputs, 1, *element).requires_grad_()
+    expected = brute_dilation(functional.conv2d(x, weight, None, step, padding), heights, stride=stride, groups=outputs)
+    sources, grad = (x, weight, heights)[not spreads :], whole_numbers(rng, *expected.shape)
+    with devices.threads(threads):
+        found = pooled_convolution(x, weight, heights, step, padding, stride)
+        assert torch.equal(found, expected)
+        assert_close(*(torch.autograd.grad(each, sources, grad) for each in (found, expected)), rtol=0, atol=0)
+        with torch.no_grad():
+            assert torch.equal(pooled_convolution(x, weight, heights, step, padding, stride), expected)
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("where", ["pixel", "weight", "element"])
+def test_values_that_are_not_finite_show_as_in_the_layers(where, value):
+    conv, pool, x = nn.Conv2d(3, 20, 3, bias=False), Dilation2d(20, 20, 3, 2, groups=20), torch.randn(16, 3, 9, 9)
+    {"pixel": x, "weight": conv.weight, "element": pool.weight}[where].data[-1, 0, 1, 1] = value
+    assert_close(shortcuts.convolved_and_pooled(x, conv, pool), pool(conv(x)), equal_nan=True)
+
+
+def passes_of(work, x, norm):
+    x = x.clone().requires_grad_()
+    output = work(x, norm)
+    grads = torch.autograd.grad(output, [x, *norm.parameters()], torch.cos(torch.arange(output.numel())).view_as(x))
+    with torch.no_grad():
+        later = work(x, norm.eval())
+    return [each.double() for each in (output, *grads, later, *norm.buffers())]
+
+
+@pytest.mark.parametrize("channels", [1, 24, 37, 160])
+@pytest.mark.parametrize("options", [{}, {"momentum": None}, {"affine": False, "eps": 0.1}])
+def test_a_normed_silu_is_batch_norm_and_silu(channels, options, monkeypatch):
+    norm = nn.BatchNorm2d(channels, **options)
+    for parameter in norm.parameters():
+        parameter.data.normal_()
+    x = (3 * torch.randn(5, 7000 // channels, 3, channels) + 10).permute(0, 3, 1, 2)
+    expected = passes_of(lambda x, norm: functional.silu(norm(x)), x.double(), copy.deepcopy(norm).double())
+    monkeypatch.delattr(functional, "batch_norm")
+    with devices.threads(2):
+        found = passes_of(lambda x, norm: shortcuts.normed_and_activated(x, norm, nn.SiLU()), x, norm)
+    assert_close(found, expected, rtol=1e-4, atol=3e-4)
+
+
+def test_a_far_mean_does_not_drown_the_variance():
+    x, norm = (torch.randn(8, 64, 64, 4) + 3000).permute(0, 3, 1, 2), nn.BatchNorm2d(4, momentum=1)
+    shortcuts.normed_and_activated(x, norm, nn.SiLU())
+    assert_close(norm.running_var, x.double().var((0, 2, 3)).float())
+
+
+def first_derivatives(model, x):
+    return torch.autograd.grad(model(x).square().mean(), [x, *model.parameters()])
+
+
+def second_derivatives(model, x):
+    (slope,) = torch.autograd.grad(model(x).square().mean(), x, create_graph=True)
+    return torch.autograd.grad(slope.square().sum(), [*model.parameters()])
+
+
+def batched_derivatives(model, x):
+    output = model(x)
+    return torch.autograd.grad(output, x, torch.eye(output.numel())[:3].view(3, *output.shape), is_grads_batched=True)
+
+
+@pytest.mark.parametrize("derivatives", [first_derivatives, second_derivatives, batched_derivatives])
+@pytest.mark.parametrize("side", [20, 128])
+def test_a_network_has_the_derivatives_of_its_layers(derivatives, side, monkeypatch):
+    model = create_model("morph_nano", img_size=side, widths=(8, 12, 16))
+    x = torch.randn(16 if side < 100 else 4, 3, side, side, requires_grad=True)
+    found = torch.cat([each.flatten() for each in derivatives(model, x)])
+    monkeypatch.setattr(shortcuts, "takes", lambda *_: False)
+    expected = torch.cat([each.flatten() for each in derivatives(model, x)])
+    assert (found - expected).norm() < 0.01 * expected.norm()  # rounding can change a close winner
+
+
+@pytest.mark.parametrize("name", ["conv", "pool", "norm", "act"])
+def test_a_hook_on_one_of_the_layers_is_called(name):
+    model, seen = create_model("morph_nano", img_size=32), []
+    getattr(model.stages[0].entry, name).register_forward_hook(lambda *call: seen.append(call[2].shape[1]))
+    model(torch.randn(16, 3, 32, 32))
+    assert seen == [32]
+
+
+def test_plain_torch_can_be_asked_for(monkeypatch):
+    monkeypatch.setenv("MORPHTRANSFORMER_PLAIN_TORCH", "1")
+    assert not shortcuts.takes(torch.randn(16, 3, 8, 8))
