@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from morphtransformer.models.mixers import Attention, convolution, norm
 from morphtransformer.models.network import soft_maximum
+from morphtransformer.models.shortcuts import convolved_and_pooled, normed_and_activated
 from morphtransformer.models.stems import Whitening
+from morphtransformer.nn import Dilation2d
 
 
 class Residual(nn.Sequential):
@@ -51,6 +53,33 @@ def _convolving(width: int) -> nn.Module:
 def small_cnn(pretrained: bool = False, num_classes: int = 10, in_chans: int = 3, **_: object) -> nn.Module:
     stages = [_convolving(64), *_pooled(convolution(64, 160, 3)), _convolving(160)]
     return _Network([*_start(in_chans), *stages], 160, num_classes)
+
+
+class _OnOurKernels(nn.Module):
+    """The small CNN's same function. A max pool is a dilation by a flat element, which does not learn."""
+
+    def __init__(self, conv: nn.Conv2d, pools: bool) -> None:
+        super().__init__()
+        width = conv.out_channels
+        self.conv, self.norm, self.act = conv, norm(width), nn.SiLU()
+        self.pool = Dilation2d(width, width, 2, 2, groups=width).requires_grad_(False) if pools else None
+        if self.pool:
+            self.pool.weight.zero_()
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = convolved_and_pooled(x, self.conv, self.pool) if self.pool else self.conv(x)
+        return normed_and_activated(x, self.norm, self.act)
+
+
+@register_model
+def small_cnn_on_our_kernels(
+    pretrained: bool = False, num_classes: int = 10, in_chans: int = 3, **_: object
+) -> nn.Module:
+    layers = [Whitening(in_chans), _OnOurKernels(nn.Conv2d(8 * in_chans, 32, 2, bias=False), True)]
+    for inputs, width in ((32, 64), (64, 160)):
+        layers.append(_OnOurKernels(convolution(inputs, width, 3), True))
+        layers.append(Residual(_OnOurKernels(convolution(width, width, 3), False)))
+    return _Network(layers, 160, num_classes)
 
 
 @register_model

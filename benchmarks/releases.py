@@ -3,7 +3,7 @@
 git archive d7ce15b src | tar -x -C /tmp/first
 python benchmarks/releases.py /tmp/first/src [predicting training]
 
-Training is two epochs on CIFAR-10, and the small CNN takes a turn too.
+Training is two epochs on CIFAR-10, and the small CNN takes a turn too: in plain torch, and on our fused kernels.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from common import RESULTS, race, record
 import morphtransformer as mt
 
 ARRAYS = [(1, 32), (2048, 32), (1024, 64), (512, 128), (128, 224)]  # images, and pixels a side
+CNNS = "small_cnn", "small_cnn_on_our_kernels"
 TURNS = {"predicting": 2, "training": 1}
 
 
@@ -51,7 +52,7 @@ def in_own_process(part: str, model: str, source: Path) -> dict[str, float]:
 def compare(part: str, other: Path) -> None:
     own = Path(mt.__file__).parent.parent
     contenders = {"ours": ("morph_nano", own), "other_release": ("morph_nano", other)}
-    contenders |= {"small_cnn": ("small_cnn", own)} if part == "training" else {}
+    contenders |= {name: (name, own) for name in CNNS if part == "training"}
     turns = [{name: in_own_process(part, *each) for name, each in contenders.items()} for _ in range(TURNS[part])]
     for what in turns[0]["ours"]:
         medians = {name: statistics.median(turn[name][what] for turn in turns) for name in contenders}

@@ -229,8 +229,10 @@ def strips(
         rows = _rows_for(-(-result[2] // down[0]) if backward else result[2], backward or track)
     else:
         return None
+    if view.line.results * -(-view.line.channels // lanes) * kernel[1] > _MOST_ENTRIES:
+        return None
     by_band = _band_fields(view.result.height, view.source.height, kernel, down, rows, backward, track)
-    if not by_band or view.line.results * -(-view.line.channels // lanes) * kernel[1] > _MOST_ENTRIES:
+    if not by_band:
         return None
     by_strip, weights = _strip_fields(view.line, reach, real, backward), math.prod(weight_size)
     scratch = _scratch_fields(view, by_band["reach"], taps * by_strip["pitch"], real, weights * backward)
