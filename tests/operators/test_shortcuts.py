@@ -19,6 +19,10 @@ from morphtransformer.nn import Dilation2d
 from morphtransformer.ops.pooled_convolution.eager import pooled_convolution
 
 
+def images(*size):
+    return torch.randn(size).contiguous(memory_format=torch.channels_last)
+
+
 def whole_numbers(rng, *size):
     """Sums of these are exact, and often tie."""
     return torch.tensor(rng.integers(-2, 3, size), dtype=torch.float32)
@@ -47,7 +51,7 @@ def test_a_pooled_convolution_and_its_gradients_are_brute_forces(seed, threads, 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("where", ["pixel", "weight", "element"])
 def test_values_that_are_not_finite_show_as_in_the_layers(where, value):
-    conv, pool, x = nn.Conv2d(3, 20, 3, bias=False), Dilation2d(20, 20, 3, 2, groups=20), torch.randn(16, 3, 9, 9)
+    conv, pool, x = nn.Conv2d(3, 20, 3, bias=False), Dilation2d(20, 20, 3, 2, groups=20), images(16, 3, 9, 9)
     {"pixel": x, "weight": conv.weight, "element": pool.weight}[where].data[-1, 0, 1, 1] = value
     assert_close(shortcuts.convolved_and_pooled(x, conv, pool), pool(conv(x)), equal_nan=True)
 
@@ -81,13 +85,17 @@ def test_a_far_mean_does_not_drown_the_variance():
     assert_close(norm.running_var, x.double().var((0, 2, 3)).float())
 
 
+def gradients(loss, model, **options):
+    return torch.autograd.grad(loss, [*model.parameters()], **options)
+
+
 def first_derivatives(model, x):
     return torch.autograd.grad(model(x).square().mean(), [x, *model.parameters()])
 
 
 def second_derivatives(model, x):
     (slope,) = torch.autograd.grad(model(x).square().mean(), x, create_graph=True)
-    return torch.autograd.grad(slope.square().sum(), [*model.parameters()])
+    return gradients(slope.square().sum(), model)
 
 
 def batched_derivatives(model, x):
@@ -95,15 +103,58 @@ def batched_derivatives(model, x):
     return torch.autograd.grad(output, x, torch.eye(output.numel())[:3].view(3, *output.shape), is_grads_batched=True)
 
 
-@pytest.mark.parametrize("derivatives", [first_derivatives, second_derivatives, batched_derivatives])
-@pytest.mark.parametrize("side", [20, 128])
-def test_a_network_has_the_derivatives_of_its_layers(derivatives, side, monkeypatch):
-    model = create_model("morph_nano", img_size=side, widths=(8, 12, 16))
-    x = torch.randn(16 if side < 100 else 4, 3, side, side, requires_grad=True)
-    found = torch.cat([each.flatten() for each in derivatives(model, x)])
+def an_unrolled_step(model, x):
+    (slope,) = torch.autograd.grad(model(x).square().mean(), x, create_graph=True)
+    return gradients(model(x + slope).square().mean(), model, create_graph=True)
+
+
+def two_crops(model, x):
+    """The small one is left to the layers, which save their running statistics."""
+    return gradients(model(x[:2, :, :16, :16]).square().mean() + model(x).square().mean(), model)
+
+
+def saved_in_another_layout(model, x):
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: tensor.detach().contiguous(), lambda tensor: tensor):
+        loss = model(x).square().mean()
+    return gradients(loss, model)
+
+
+def changed_layers(model, x):
+    model = copy.deepcopy(model)
+    first, second, third = (stage.entry for stage in model.stages)
+    first.norm.bias, first.conv.stride = None, 1
+    second.act.forward, third.pool.stride = torch.relu, 1
+    third.norm.running_mean = third.norm.running_var = None
+    return gradients(model(x).square().mean(), model)
+
+
+USES = [
+    first_derivatives, second_derivatives, batched_derivatives, an_unrolled_step, two_crops, saved_in_another_layout,
+    changed_layers,
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("size", [(32, 3, 24, 24), (4, 3, 128, 128)])
+def test_a_network_has_the_derivatives_of_its_layers(use, size, monkeypatch):
+    model = create_model("morph_nano", img_size=size[2], widths=(8, 32, 16))
+    x = torch.randn(size, requires_grad=True)
+    with devices.threads(1):
+        found = torch.cat([each.flatten() for each in use(model, x)])
     monkeypatch.setattr(shortcuts, "takes", lambda *_: False)
-    expected = torch.cat([each.flatten() for each in derivatives(model, x)])
+    expected = torch.cat([each.flatten() for each in use(model, x)])
     assert (found - expected).norm() < 0.01 * expected.norm()  # rounding can change a close winner
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_maps_have_the_layout_of_the_layers(channels, layout, monkeypatch):
+    model = create_model("morph_nano", in_chans=channels, img_size=128).to(memory_format=layout)
+    x = torch.randn(4, channels, 128, 128)
+    with devices.threads(1):
+        found = [each.stride() for each in model.feature_maps(x)]
+    monkeypatch.setattr(shortcuts, "takes", lambda *_: False)
+    assert found == [each.stride() for each in model.feature_maps(x)]
 
 
 @pytest.mark.parametrize("name", ["conv", "pool", "norm", "act"])

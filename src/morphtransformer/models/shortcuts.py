@@ -14,16 +14,23 @@ _LEAST_VALUES = 1 << 15  # torch's own norm and SiLU are quicker to start
 
 
 def _is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:
-    """Nobody has put another kind of layer in its place, or is waiting for it to be called."""
+    """Nobody has changed what the layer does, or is waiting for it to be called."""
     hooks = layer._forward_pre_hooks, layer._forward_hooks, layer._backward_pre_hooks, layer._backward_hooks
-    return type(layer) is kind and not (any(hooks) or nn.modules.module._has_any_global_hook())
+    is_watched = any(hooks) or nn.modules.module._has_any_global_hook()
+    return type(layer) is kind and "forward" not in vars(layer) and not is_watched
+
+
+def _is_pair(sizes: Any, least: int) -> bool:
+    return type(sizes) is tuple and len(sizes) == 2 and min(sizes) >= least
 
 
 def _is_dense_convolution(conv: Any) -> bool:
     return (
         _is_plain(conv, nn.Conv2d)
         and conv.bias is None
-        and (conv.groups, conv.dilation, conv.padding_mode, type(conv.padding)) == (1, (1, 1), "zeros", tuple)
+        and (conv.groups, conv.dilation, conv.padding_mode) == (1, (1, 1), "zeros")
+        and _is_pair(conv.stride, 1)
+        and _is_pair(conv.padding, 0)
     )
 
 
@@ -32,14 +39,22 @@ def _is_hard_pool(pool: Any) -> bool:
         _is_plain(pool, Dilation2d)
         and pool.footprint is None
         and (pool.groups, pool.dilation, pool.padding, pool.beta) == (pool.out_channels, (1, 1), "same", None)
+        and _is_pair(pool.stride, 1)
     )
 
 
+def _gives_channels_last(*operands: Tensor) -> bool:
+    """As the operator always does, and a convolution does if either operand has them last."""
+    return any(each.stride(1) == 1 and each.shape[2:] != (1, 1) for each in operands)
+
+
 def convolved_and_pooled(x: Tensor, conv: Any, pool: Any) -> Tensor:
-    if takes(x) and _is_dense_convolution(conv) and _is_hard_pool(pool) and takes(x, conv.weight, pool.weight):
-        output = pooled_convolution(x, conv.weight, pool.weight, conv.stride, conv.padding, pool.stride)
-        if output is not None:
-            return output
+    if takes(x) and _is_dense_convolution(conv) and _is_hard_pool(pool):
+        weight, element = conv.weight, pool.weight
+        if takes(x, weight, element) and _gives_channels_last(x, weight):
+            output = pooled_convolution(x, weight, element, conv.stride, conv.padding, pool.stride)
+            if output is not None:
+                return output
     return pool(conv(x))
 
 
@@ -47,6 +62,8 @@ def _suits(x: Tensor, norm: Any) -> bool:
     return (
         _is_plain(norm, nn.BatchNorm2d)
         and norm.track_running_stats
+        and norm.running_mean is not None
+        and norm.running_var is not None
         and x.shape[1] == norm.num_features
         and x.numel() >= max(_LEAST_VALUES, 2 * x.shape[1])
         and x.is_contiguous(memory_format=torch.channels_last)
@@ -54,18 +71,19 @@ def _suits(x: Tensor, norm: Any) -> bool:
 
 
 def _track(norm: Any, mean: Tensor, variance: Tensor, count: int) -> None:
-    """As BatchNorm does."""
+    """As BatchNorm does, unseen by autograd: an earlier call of the layer itself may have saved these."""
     norm.num_batches_tracked += 1
     share = 1 / int(norm.num_batches_tracked) if norm.momentum is None else norm.momentum
-    norm.running_mean.lerp_(mean, share)
-    norm.running_var.lerp_(variance * (count / (count - 1)), share)
+    norm.running_mean.data.lerp_(mean, share)
+    norm.running_var.data.lerp_(variance * (count / (count - 1)), share)
 
 
 def normed_and_activated(x: Tensor, norm: Any, act: nn.Module, is_spare: bool = False) -> Tensor:
     """A spare `x` may be written over."""
     if takes(x) and _suits(x, norm) and _is_plain(act, nn.SiLU):
         mean, variance = norm.running_mean, norm.running_var
-        weight, bias = (norm.weight, norm.bias) if norm.affine else (torch.ones_like(mean), torch.zeros_like(mean))
+        weight = torch.ones_like(mean) if norm.weight is None else norm.weight
+        bias = torch.zeros_like(mean) if norm.bias is None else norm.bias
         if takes(x, weight, bias, mean, variance) and (norm.training or not is_tracked(x, weight, bias)):
             if norm.training:
                 mean, variance = moments(x)

@@ -1,7 +1,7 @@
 """Making a function a `torch.library` operator, which torch can compile, export, map and differentiate.
 
 `torch.library.custom_op` is not used because its first call imports the compiler, which takes a second.
-The operators' calls of private torch functions are all here.
+The operators' questions to torch's private dispatcher are all here.
 """
 
 import contextvars

@@ -3,12 +3,20 @@
 The layers themselves serve every other call, so these need no rule for a compiler, a transform or an export.
 """
 
+import functools
+import importlib
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .register import is_plain_call, is_plain_torch_asked_for
+
+
+@functools.cache
+def kernels_of(package: str) -> Any:
+    return importlib.import_module(f"{package}.cpu")  # Numba is slow to import
 
 
 def takes(images: Tensor, *others: Tensor) -> bool:
@@ -35,6 +43,7 @@ def gradients_of(
     """For a backward pass that is not plain: the layers are run after all."""
     recorded = torch.is_grad_enabled()
     with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        inputs = [tensor.view_as(tensor) for tensor in inputs]  # the search stops here, short of hooks and earlier uses
         output = layers(*inputs)
     sources = [tensor for tensor, is_wanted in zip(inputs, wanted, strict=True) if is_wanted]
     grads = iter(torch.autograd.grad(output, sources, grad, create_graph=recorded))

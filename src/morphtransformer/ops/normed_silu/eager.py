@@ -1,6 +1,5 @@
 """The operator, for dense channels-last images that `shortcuts.takes`."""
 
-import importlib
 from typing import Any
 
 import torch
@@ -8,16 +7,12 @@ from torch import Tensor
 from torch.autograd import Function
 from torch.nn import functional
 
-from ..shortcuts import gradients_of, is_plain_backward, is_tracked
-
-
-def _kernels() -> Any:
-    return importlib.import_module(f"{__package__}.cpu")  # Numba is slow to import
+from ..shortcuts import gradients_of, is_plain_backward, is_tracked, kernels_of
 
 
 def moments(input: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's mean and variance, with no gradient."""
-    return _kernels().moments(input.detach())
+    return kernels_of(__package__).moments(input.detach())
 
 
 class _NormedSilu(Function):
@@ -27,13 +22,13 @@ class _NormedSilu(Function):
     ) -> Tensor:
         ctx.save_for_backward(input, mean, deviation, weight, bias)
         ctx.eps = eps
-        return _kernels().forward(input, mean, weight / deviation, bias, False)
+        return kernels_of(__package__).forward(input, mean, weight / deviation, bias, False)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> Any:
         input, mean, deviation, weight, bias = ctx.saved_tensors
         if is_plain_backward(grad):
-            return *_kernels().backward(grad, input, mean, deviation, weight, bias), None, None, None
+            return *kernels_of(__package__).backward(grad, input, mean, deviation, weight, bias), None, None, None
 
         def layers(input: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
             return functional.silu(functional.batch_norm(input, None, None, weight, bias, True, 0.0, ctx.eps))
@@ -48,4 +43,4 @@ def normed_silu(
     deviation = torch.sqrt(variance + eps)
     if is_tracked(input, weight, bias):
         return _NormedSilu.apply(input, weight, bias, mean, deviation, eps)
-    return _kernels().forward(input, mean, weight / deviation, bias, is_spare)
+    return kernels_of(__package__).forward(input, mean, weight / deviation, bias, is_spare)

@@ -93,7 +93,7 @@ def sweep_kernel() -> Any:
                 channel = 0
                 while channel < channels:
                     first, second = _sweep(call, channel, pixel * channels, min(end, pixel + _BLOCK) * channels)
-                    if call.sums:
+                    if call.sweep in (MOMENTS, SLOPES):
                         _add(sums, 2 * task * channels + channel, first, channels - channel)
                         _add(sums, (2 * task + 1) * channels + channel, second, channels - channel)
                     channel += lanes

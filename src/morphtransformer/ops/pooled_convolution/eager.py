@@ -1,6 +1,5 @@
 """The operator, for plain eager calls. Whatever it declines is left to the two layers."""
 
-import importlib
 import math
 from typing import Any
 
@@ -10,22 +9,19 @@ from torch.autograd import Function
 from torch.nn import functional
 
 from ...functional import dilation2d
-from ..shortcuts import gradients_of, is_plain_backward, is_tracked
+from ..shortcuts import gradients_of, is_plain_backward, is_tracked, kernels_of
 from .geometry import Geometry
 
 _MOST_TAPS = 127  # a winner is a byte
 _MOST_WEIGHTS = 1 << 19  # every image reads them all, so they must stay in a cache
-_MOST_VALUES = 1 << 24  # of an image, which each thread copies
-
-
-def _kernels() -> Any:
-    return importlib.import_module(f"{__package__}.cpu")  # Numba is slow to import
+_MOST_VALUES = 1 << 22  # of an image, which each thread copies
+_REGISTER = 16  # values, by which each pixel of that copy may be padded if the image needs a gradient
 
 
 class _PooledConvolution(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, element: Tensor, geometry: Geometry) -> Tensor | None:
-        if (found := _kernels().forward(input, weight, element, geometry, True)) is None:
+        if (found := kernels_of(__package__).forward(input, weight, element, geometry, True)) is None:
             return None
         ctx.save_for_backward(input, weight, element, found[1])
         ctx.geometry = geometry
@@ -35,7 +31,9 @@ class _PooledConvolution(Function):
     def backward(ctx: Any, grad: Tensor) -> Any:
         (input, weight, element, winners), geometry = ctx.saved_tensors, ctx.geometry
         if is_plain_backward(grad):
-            return *_kernels().backward(grad, winners, input, weight, geometry, ctx.needs_input_grad[0]), None
+            return *kernels_of(__package__).backward(
+                grad, winners, input, weight, geometry, ctx.needs_input_grad[0]
+            ), None
 
         def layers(input: Tensor, weight: Tensor, element: Tensor) -> Tensor:
             convolved = functional.conv2d(input, weight, None, geometry.step, geometry.padding)
@@ -60,11 +58,11 @@ def pooled_convolution(
         or min(*geometry.image, *geometry.convolved_size) < 1
         or geometry.taps > _MOST_TAPS
         or weight.numel() > _MOST_WEIGHTS
-        or input.shape[1] * math.prod(geometry.padded_size) > _MOST_VALUES
+        or (input.shape[1] + _REGISTER * input.requires_grad) * math.prod(geometry.padded_size) > _MOST_VALUES
     ):
         return None
     input = input.contiguous(memory_format=torch.channels_last)
     if is_tracked(input, weight, element):
         return _PooledConvolution.apply(input, weight, element, geometry)
-    found = _kernels().forward(input, weight, element, geometry, False)
+    found = kernels_of(__package__).forward(input, weight, element, geometry, False)
     return None if found is None else found[0]

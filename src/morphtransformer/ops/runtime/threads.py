@@ -77,6 +77,10 @@ def with_huge_pages(fresh: Tensor, least_bytes: int = _HUGE_TENSOR_BYTES) -> Ten
     return fresh
 
 
+def address_of(tensor: Tensor | None) -> int:
+    return 0 if tensor is None else tensor.data_ptr()
+
+
 def scratch(size: int) -> Tensor:
     """At least `size` bytes, for one launch. Hold the tensor until that ends."""
     if size > _KEPT_SCRATCH_BYTES:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..composition import Composition
+from ..composition import TOP_HAT, Composition
 from ..window import Window, is_interleaved, three_axes, windows_for
 from .difference import NO_SUBTRACTION, subtraction_of
 from .kernel import extreme_kernel
@@ -50,6 +50,11 @@ class Step(NamedTuple):
     other: int  # of a subtraction
 
 
+def _steps(plans: list[Plan], source: int, target: int, other: int = INPUT) -> list[Step]:
+    first, *in_place = plans
+    return [Step(first, source, target, other), *(Step(plan, target, target, other) for plan in in_place)]
+
+
 class Job(NamedTuple):
     kernel: Any
     steps: list[Step]
@@ -72,22 +77,19 @@ def composed_job(
     if subtracted is not None and not subtraction:
         return None
 
-    def filtering(sign: int, source: int, target: int, other: int | None = None) -> list[Step]:
-        ending = (NO_SUBTRACTION, False) if other is None else (subtraction, not signs)
-        plans = plans_for(shape, dtype, windows[sign], sign, 0, interleaved, threads, *ending)
-        return [Step(plan, target if later else source, target, other or INPUT) for later, plan in enumerate(plans)]
+    def plans(sign: int, *ending: Any) -> list[Plan]:
+        return plans_for(shape, dtype, windows[sign], sign, 0, interleaved, threads, *ending)
 
-    def side(turns: tuple[int, ...], other: int | None) -> list[Step]:
-        if len(turns) == 1:
-            return filtering(turns[0], INPUT, OUTPUT, other)
-        return filtering(turns[0], INPUT, SPARE) + filtering(turns[1], SPARE, OUTPUT, other)
-
-    if subtracted is None:
-        steps = side(signs, None)
-    elif not (signs and subtracted):
-        steps = side(signs or subtracted, INPUT)
-    else:
-        kept = OUTPUT if len(side(signs, OUTPUT)) == 1 else SPARE  # a first launch of two would write over it
-        steps = filtering(subtracted[0], INPUT, kept) + side(signs, kept)
+    # The other side of a hat is the image. That of a gradient is made first, and kept.
+    other, steps, turns = INPUT, [], signs or subtracted or ()
+    if signs and subtracted:
+        (low,), (high,) = subtracted, signs
+        other = OUTPUT if len(plans(high)) == 1 else SPARE  # a first launch of two would write over it
+        steps += _steps(plans(low), INPUT, other)
+    source = INPUT
+    if len(turns) == 2:
+        steps, source = _steps(plans(turns[0]), INPUT, SPARE), SPARE
+    ending = () if subtracted is None else (subtraction, composition is TOP_HAT)
+    steps += _steps(plans(turns[-1], *ending), source, OUTPUT, other)
     needs_spare = any(step.target == SPARE for step in steps)
     return Job(extreme_kernel(dtype.itemsize, 0), steps, needs_spare, max(step.plan.scratch_bytes for step in steps))

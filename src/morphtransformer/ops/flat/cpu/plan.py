@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.sizes import round_up
+from ...runtime.sizes import ceil_div, round_up
 from ...runtime.threads import Record
 from ..passes import Pass, passes_of, reaches, widening_passes
 from ..window import Triple, Window
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
 
 def _even_share(count: int, most: int, multiple: int) -> int:
     """The size of equal parts of about `most` at most."""
-    return round_up(-(-count // -(-count // most)), multiple)
+    return round_up(ceil_div(count, ceil_div(count, most)), multiple)
 
 
 def _rectangle_tile(extent: Triple, run: int, halo: int, key_bytes: int, parts: int) -> Triple:
@@ -59,8 +59,8 @@ def _rectangle_tile(extent: Triple, run: int, halo: int, key_bytes: int, parts: 
     block = math.lcm(run, ROWS) if run < 2 * ROWS else run
     row_bytes = (width + halo) * key_bytes
     height = block * max(1, _SMALL_TILE_BYTES // (block * row_bytes))
-    parts = -(-parts // (extent[0] * -(-extent[2] // width)))
-    return 1, min(height, -(-extent[1] // parts), max(ROWS, _SPARE_BYTES // row_bytes)), width
+    parts = ceil_div(parts, extent[0] * ceil_div(extent[2], width))
+    return 1, min(height, ceil_div(extent[1], parts), max(ROWS, _SPARE_BYTES // row_bytes)), width
 
 
 def _column_tile(extent: Triple, key_bytes: int, parts: int) -> Triple:
@@ -75,7 +75,7 @@ def _surrounded_tile(extent: Triple, halo: Triple, key_bytes: int, parts: int) -
     waste = (halo[0], halo[1], halo[2] + 4 * multiples[2])  # starting a row costs something too
     while True:
         size = math.prod(map(sum, zip(tile, halo, strict=True))) * key_bytes
-        count = math.prod(-(-whole // part) for whole, part in zip(extent, tile, strict=True))
+        count = math.prod(ceil_div(whole, part) for whole, part in zip(extent, tile, strict=True))
         axes = [axis for axis in range(3) if tile[axis] > multiples[axis]]
         if not axes:
             break
@@ -88,13 +88,13 @@ def _surrounded_tile(extent: Triple, halo: Triple, key_bytes: int, parts: int) -
             or (size > _SMALL_TILE_BYTES and repeated < 0.1)
         ):
             break
-        tile[axis] = round_up(-(-tile[axis] // 2), multiples[axis])
+        tile[axis] = round_up(ceil_div(tile[axis], 2), multiples[axis])
     return tuple(tile)
 
 
 def _row_passes(first: Triple, length: int, lanes: int) -> tuple[int, list[Pass]]:
     """For a run along a row: doublings within registers, passes over whole registers, and two halves that overlap."""
-    half = -(-length // 2)
+    half = ceil_div(length, 2)
     doublings = min((half - 1).bit_length(), lanes.bit_length() - 1)
     half = round_up(half, 1 << doublings)
     halves = Pass(np.array([(0, 0, 0), (0, 0, length - half)]) + first, True)
@@ -140,20 +140,20 @@ def plan_for(
     corner = _aligned(low, lanes)
     halo = tuple((high - corner).tolist())
 
-    registers = images * extent[0] * extent[1] * -(-extent[2] // lanes)
+    registers = images * extent[0] * extent[1] * ceil_div(extent[2], lanes)
     work = registers * (sum(len(step.offsets) + 1 for step in passes) + doublings + _WORK_PER_COPY)
     threads = min(threads, 1 + work // _WORK_PER_THREAD)
-    parts = -(-threads // images)
+    parts = ceil_div(threads, images)
     if in_place:
         tile = _column_tile(extent, key_bytes, parts)
     elif is_rectangle:
         tile = _rectangle_tile(extent, run, halo[2], key_bytes, parts)
     else:
         tile = _surrounded_tile(extent, halo, key_bytes, parts)
-    counts = [-(-whole // part) for whole, part in zip(extent, tile, strict=True)]
+    counts = [ceil_div(whole, part) for whole, part in zip(extent, tile, strict=True)]
     tiles = images * math.prod(counts)
 
-    pitch = (-(-(tile[2] + halo[2]) // lanes) | 1) * lanes  # odd, so that rows fall into different sets of the cache
+    pitch = (ceil_div(tile[2] + halo[2], lanes) | 1) * lanes  # odd, so that rows fall into different sets of the cache
     plane_pitch = (round_up(tile[1] + halo[1], ROWS) | 1) * pitch
     result = (tile[0] + halo[0]) * plane_pitch + ROWS * pitch  # rows past the end are read, and not used
     stored = passes if subtraction else passes[:-1]  # the last otherwise writes straight to the output

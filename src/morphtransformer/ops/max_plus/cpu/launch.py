@@ -40,7 +40,7 @@ def launch(job: Job, weight: Tensor | None, weight_sums: Tensor | None, *images:
     kernel, plan, workers, count, runs, parts, scratch_bytes = job
     workers = min(workers, runs * parts)
     scratch = threads.scratch(workers * scratch_bytes)
-    fields = [0 if tensor is None else tensor.data_ptr() for tensor in (scratch, weight, weight_sums)]
+    fields = [threads.address_of(tensor) for tensor in (scratch, weight, weight_sums)]
     for tensor in images:
         if tensor is None:
             fields += _NO_IMAGES

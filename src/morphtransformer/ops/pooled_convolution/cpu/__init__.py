@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...runtime.sizes import round_up
-from ...runtime.threads import launch, scratch, with_huge_pages
+from ...runtime.threads import address_of, launch, scratch, with_huge_pages
 from ..geometry import Geometry
 from .backward import backward_kernel
 from .forward import NOT_FINITE, forward_kernel
@@ -25,10 +25,6 @@ def _empty_images(like: Tensor, *size: int) -> Tensor:
     return with_huge_pages(like.new_empty_strided(size, (height * width * channels, 1, width * channels, channels)))
 
 
-def _address(tensor: Tensor | None) -> int:
-    return 0 if tensor is None else tensor.data_ptr()
-
-
 def _sharing(images: int) -> tuple[int, int]:
     """The threads, and their tasks."""
     threads = min(images, torch.get_num_threads())
@@ -46,7 +42,7 @@ def forward(
     winners = input.new_empty((count, *geometry.output_size, outputs), dtype=torch.int8) if track else None
     threads, tasks = _sharing(count)
     buffers = scratch(threads * plan.scratch_bytes)
-    tensors = map(_address, (input, filters, heights, output, winners))
+    tensors = map(address_of, (input, filters, heights, output, winners))
     seen = launch(forward_kernel(), threads, plan.record.address, buffers.data_ptr(), count, tasks, *tensors)
     return None if seen[NOT_FINITE] else (output, winners)
 
@@ -61,8 +57,10 @@ def backward(
     grad_input = _empty_images(input, *input.shape) if spreads else None
     filter_sums = input.new_zeros((tasks, geometry.outputs, rows, plan.padded_run))
     element_sums = input.new_zeros((tasks, geometry.taps, winners.shape[-1]))
-    grad, buffers = grad.contiguous(memory_format=torch.channels_last), scratch(threads * plan.scratch_bytes)
-    tensors = map(_address, (input, filters, grad, winners, grad_input, filter_sums, element_sums))
+    # A hook may have given the saved tensors other strides.
+    grad, input = (each.contiguous(memory_format=torch.channels_last) for each in (grad, input))
+    winners, buffers = winners.contiguous(), scratch(threads * plan.scratch_bytes)
+    tensors = map(address_of, (input, filters, grad, winners, grad_input, filter_sums, element_sums))
     launch(backward_kernel(), threads, plan.record.address, buffers.data_ptr(), count, tasks, *tensors)
     grad_filters = filter_sums.sum(0)[..., : columns * plan.depth].unflatten(2, (columns, plan.depth))
     grad_element = element_sums.sum(0)[:, : geometry.outputs].mT.reshape(-1, 1, *geometry.element)
