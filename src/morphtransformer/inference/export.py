@@ -9,6 +9,7 @@ import logging
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -54,6 +55,18 @@ class _Exported(nn.Module):
         return tuple(self.predictor(images)[: self.outputs])
 
 
+def _shrink(model: Any) -> None:
+    """The optimiser's rewriting takes several times as long if it is given the constants of every slice."""
+    from onnx_ir.passes import common
+    from onnxscript.optimizer import fold_constants
+
+    fold_constants(model)
+    common.RemoveUnusedNodesPass()(model)
+    common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    common.DeduplicateInitializersPass()(model)
+    common.CommonSubexpressionEliminationPass()(model)
+
+
 def _graph(predictor: Predictor, metadata: dict[str, str], outputs: Sequence[str]) -> bytes:
     logger = logging.getLogger("torch.onnx")
     level = logger.level
@@ -67,10 +80,13 @@ def _graph(predictor: Predictor, metadata: dict[str, str], outputs: Sequence[str
                 output_names=outputs,
                 dynamic_shapes=[{0: "batch"}],
                 dynamo=True,
+                optimize=False,
             )
+            assert program is not None
+            _shrink(program.model)
+            program.optimize()
     finally:
         logger.setLevel(level)
-    assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, which hold the paths of this machine
     program.model.producer_name = "morphtransformer"

@@ -1,7 +1,6 @@
 """The operator in standard ONNX operators: a slice, a sum and a maximum for each place in the window."""
 
 import functools
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -27,14 +26,16 @@ def _pooled(signed: Tensor, weight: Tensor, window: Window) -> Tensor:
     return functional.max_pool2d(signed + heights, (window.stride_h, window.stride_w), ceil_mode=True)
 
 
-def _places(weight: Tensor, window: Window, size: Sequence[int]) -> Iterator[tuple[slice, slice, Tensor]]:
-    """For each place in the window: its rows and columns of the padded image, and its `[out, in]` weights."""
+def _shifted(padded: Tensor, axis: int, weight: Tensor, window: Window, size: Sequence[int]) -> Iterator[Tensor]:
+    """What each place in the window sees of the padded image, whose rows are on `axis` and columns on the next."""
     _, _, height, width = window.output_size(size, weight.shape)
-    for row, column in itertools.product(range(weight.shape[2]), range(weight.shape[3])):
-        top, left = row * window.dilation_h, column * window.dilation_w
-        rows = slice(top, top + (height - 1) * window.stride_h + 1, window.stride_h)
-        columns = slice(left, left + (width - 1) * window.stride_w + 1, window.stride_w)
-        yield rows, columns, weight[:, :, row, column]
+    before = (slice(None),) * axis
+    for row in range(weight.shape[2]):
+        top = row * window.dilation_h
+        rows = padded[*before, top : top + (height - 1) * window.stride_h + 1 : window.stride_h]
+        for column in range(weight.shape[3]):
+            left = column * window.dilation_w
+            yield rows[*before, :, left : left + (width - 1) * window.stride_w + 1 : window.stride_w]
 
 
 def _maximum(sums: list[Tensor], beta: float, axis: int | None = None) -> Tensor:
@@ -56,18 +57,17 @@ def _per_channel(signed: Tensor, weight: Tensor, window: Window, beta: float) ->
     channels, width = int(weight.shape[0]), window.output_size(signed.shape, weight.shape)[3]
     sides = window.left * channels, window.right * channels, window.top, window.bottom
     padded = functional.pad(signed.permute(0, 2, 3, 1).flatten(2), sides, value=-math.inf).unflatten(2, (-1, channels))
-    places = _places(weight, window, signed.shape)
-    sums = [padded[:, rows, columns].flatten(2) + heights[:, 0].repeat(width) for rows, columns, heights in places]
+    heights = weight.flatten(1).t().repeat(1, width)
+    seen = _shifted(padded, 1, weight, window, signed.shape)
+    sums = [pixels.flatten(2) + heights[tap] for tap, pixels in enumerate(seen)]
     return _maximum(sums, beta).unflatten(2, (-1, channels)).permute(0, 3, 1, 2)
 
 
 def _across_channels(signed: Tensor, weight: Tensor, window: Window, beta: float) -> Tensor:
     padded = functional.pad(signed, (window.left, window.right, window.top, window.bottom), value=-math.inf)
-    sums = [  # [N, groups, out, in, H, W]
-        padded[:, :, rows, columns].unflatten(1, (window.groups, 1, -1))
-        + heights[:, :, None, None].unflatten(0, (window.groups, -1))
-        for rows, columns, heights in _places(weight, window, signed.shape)
-    ]
+    heights = weight.flatten(2).movedim(2, 0).unflatten(1, (window.groups, -1))[..., None, None]
+    seen = _shifted(padded.unflatten(1, (window.groups, 1, -1)), 4, weight, window, signed.shape)
+    sums = [pixels + heights[tap] for tap, pixels in enumerate(seen)]  # [N, groups, out, in, H, W]
     return _maximum(sums, beta, axis=3).flatten(1, 3)
 
 
