@@ -51,7 +51,7 @@ def test_a_pooled_convolution_and_its_gradients_are_brute_forces(seed, threads, 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("where", ["pixel", "weight", "element"])
 def test_values_that_are_not_finite_show_as_in_the_layers(where, value):
-    conv, pool, x = nn.Conv2d(3, 20, 3, bias=False), Dilation2d(20, 20, 3, 2, groups=20), images(16, 3, 9, 9)
+    conv, pool, x = nn.Conv2d(3, 20, 3, bias=False), Dilation2d(20, 20, 3, 2, groups=20), images(16, 3, 27, 27)
     {"pixel": x, "weight": conv.weight, "element": pool.weight}[where].data[-1, 0, 1, 1] = value
     assert_close(shortcuts.convolved_and_pooled(x, conv, pool), pool(conv(x)), equal_nan=True)
 

@@ -10,7 +10,13 @@ from ..ops.normed_silu.eager import moments, normed_silu
 from ..ops.pooled_convolution.eager import pooled_convolution
 from ..ops.shortcuts import is_tracked, takes
 
-_LEAST_VALUES = 1 << 15  # torch's own norm and SiLU are quicker to start
+_LEAST_VALUES = 1 << 15  # the layers are quicker to start
+
+
+def _is_worthwhile(x: Tensor) -> bool:
+    """The cheap questions come first, for the sake of small calls. A tracer must not see the one about the size."""
+    is_real = type(x) is Tensor and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    return is_real and x.numel() >= _LEAST_VALUES and takes(x)
 
 
 def _is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:
@@ -49,7 +55,7 @@ def _gives_channels_last(*operands: Tensor) -> bool:
 
 
 def convolved_and_pooled(x: Tensor, conv: Any, pool: Any) -> Tensor:
-    if takes(x) and _is_dense_convolution(conv) and _is_hard_pool(pool):
+    if _is_worthwhile(x) and _is_dense_convolution(conv) and _is_hard_pool(pool):
         weight, element = conv.weight, pool.weight
         if takes(x, weight, element) and _gives_channels_last(x, weight):
             output = pooled_convolution(x, weight, element, conv.stride, conv.padding, pool.stride)
@@ -64,8 +70,7 @@ def _suits(x: Tensor, norm: Any) -> bool:
         and norm.track_running_stats
         and norm.running_mean is not None
         and norm.running_var is not None
-        and x.shape[1] == norm.num_features
-        and x.numel() >= max(_LEAST_VALUES, 2 * x.shape[1])
+        and x.shape[1] == norm.num_features < x.numel()
         and x.is_contiguous(memory_format=torch.channels_last)
     )
 
@@ -80,7 +85,7 @@ def _track(norm: Any, mean: Tensor, variance: Tensor, count: int) -> None:
 
 def normed_and_activated(x: Tensor, norm: Any, act: nn.Module, is_spare: bool = False) -> Tensor:
     """A spare `x` may be written over."""
-    if takes(x) and _suits(x, norm) and _is_plain(act, nn.SiLU):
+    if _is_worthwhile(x) and _suits(x, norm) and _is_plain(act, nn.SiLU):
         mean, variance = norm.running_mean, norm.running_var
         weight = torch.ones_like(mean) if norm.weight is None else norm.weight
         bias = torch.zeros_like(mean) if norm.bias is None else norm.bias

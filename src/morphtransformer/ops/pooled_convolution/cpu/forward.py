@@ -55,12 +55,13 @@ def _run_block(call: Any, plan: Any, frame: Any, image: int, channel: int, upcom
     """Whether every value was finite."""
     ring, offsets = shifted(frame, plan.frame_length), pointer(plan.map_offsets, np.int64)
     filters = shifted(pointer(call.filters, np.float32), channel * plan.kernel_rows * plan.run)
+    filtering = filters, plan.kernel_rows, plan.run, plan.pitch
     earlier_tiles = channel // BLOCK * ((plan.map_height * plan.map_width + TILE - 1) // TILE)
     done, total = 0, splat(np.float32(0))
     for y in range(plan.output_height):
         top = y * plan.stride_down - plan.top
         while done < min(top + plan.element_rows, plan.map_height) * plan.map_width:
-            convolve_tile((ring, plan.ring_mask, done, frame, offsets, filters, plan.kernel_rows, plan.run, plan.pitch))
+            convolve_tile((plan.outputs - channel, ring, plan.ring_mask, done, frame, offsets, *filtering))
             fetch_part(upcoming, earlier_tiles + done // TILE, plan.input_per_tile)
             done += TILE
         total = total + _dilate_row(

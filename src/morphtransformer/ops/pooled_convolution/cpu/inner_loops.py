@@ -38,33 +38,43 @@ def _add_product(builder: Any, total: Any, left: Any, right: Any) -> None:
     builder.store(_multiply_add(builder, left, right, builder.load(total)), total)
 
 
+def _convolve(
+    builder: Any, registers: int, ring: Any, ring_mask: Any, first: Any, frame: Any, offsets: Any, filters: Any,
+    rows: Any, run: Any, pitch: Any,
+) -> None:  # fmt: skip
+    numbers = [builder.add(first, I64(pixel)) for pixel in range(TILE)]
+    corners = [builder.gep(frame, [_element(builder, offsets, number)]) for number in numbers]
+    sums = [_zeros(builder, BLOCK // LANES) for _ in corners]
+    running = cgutils.alloca_once_value(builder, filters)
+    with cgutils.for_range(builder, rows) as row:
+        start = builder.mul(row.index, pitch)
+        with cgutils.for_range_slice(builder, start, builder.add(start, run), I64(1)) as (x, _):
+            at = builder.load(running)
+            weights = [_load(builder, at, I64(half * LANES)) for half in range(registers)]
+            builder.store(builder.gep(at, [I64(BLOCK)]), running)
+            for corner, totals in zip(corners, sums, strict=True):
+                value = broadcast(builder, _element(builder, corner, x), LANES)
+                for total, weight in zip(totals[:registers], weights, strict=True):
+                    _add_product(builder, total, value, weight)
+    for number, totals in zip(numbers, sums, strict=True):
+        pixel = builder.gep(ring, [builder.mul(builder.and_(number, ring_mask), I64(BLOCK))])
+        for half, total in enumerate(totals):
+            _store(builder, pixel, I64(half * LANES), builder.load(total))
+
+
 @intrinsic
 def convolve_tile(typer: Any, arguments: Any) -> Any:
-    """A `BLOCK` of channels for the `TILE` pixels of the map from `first` on, into the ring."""
+    """A `BLOCK` of channels for the `TILE` pixels of the map from `first` on, into the ring.
+
+    `arguments` are the number of channels that are left, and then those of `_convolve` from the ring on.
+    """
 
     @apart(always=True)
-    def emit(
-        builder: Any, ring: Any, ring_mask: Any, first: Any, frame: Any, offsets: Any, filters: Any, rows: Any,
-        run: Any, pitch: Any,
-    ) -> None:  # fmt: skip
-        numbers = [builder.add(first, I64(pixel)) for pixel in range(TILE)]
-        corners = [builder.gep(frame, [_element(builder, offsets, number)]) for number in numbers]
-        sums = [_zeros(builder, BLOCK // LANES) for _ in corners]
-        running = cgutils.alloca_once_value(builder, filters)
-        with cgutils.for_range(builder, rows) as row:
-            start = builder.mul(row.index, pitch)
-            with cgutils.for_range_slice(builder, start, builder.add(start, run), I64(1)) as (x, _):
-                at = builder.load(running)
-                weights = [_load(builder, at, I64(lane)) for lane in range(0, BLOCK, LANES)]
-                builder.store(builder.gep(at, [I64(BLOCK)]), running)
-                for corner, totals in zip(corners, sums, strict=True):
-                    value = broadcast(builder, _element(builder, corner, x), LANES)
-                    for total, weight in zip(totals, weights, strict=True):
-                        _add_product(builder, total, value, weight)
-        for number, totals in zip(numbers, sums, strict=True):
-            pixel = builder.gep(ring, [builder.mul(builder.and_(number, ring_mask), I64(BLOCK))])
-            for half, total in enumerate(totals):
-                _store(builder, pixel, I64(half * LANES), builder.load(total))
+    def emit(builder: Any, channels: Any, *values: Any) -> None:
+        with builder.if_else(builder.icmp_signed(">", channels, I64(LANES))) as branches:
+            for branch, registers in zip(branches, (2, 1), strict=True):
+                with branch:
+                    _convolve(builder, registers, *values)
 
     return emits(types.void, (arguments,), emit)
 
