@@ -1,11 +1,13 @@
 """Time what users call, each beside what they would otherwise write.
 
-    python benchmarks/interfaces.py PHOTOS [start looking feeding predicting exporting reporting memory]
+    python benchmarks/interfaces.py PHOTOS [start looking feeding tables predicting judging exporting reporting memory]
 
 PHOTOS is a folder of class folders of JPEGs. Links to them make up the larger sets. Memory needs Linux.
 """
 
 import argparse
+import csv
+import io
 import itertools
 import os
 import shutil
@@ -18,14 +20,17 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
+import pyarrow
 import torch
 from common import RESULTS, race, record, seconds
 from PIL import Image
+from pyarrow import parquet
 from torch.utils.data import DataLoader
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
 import morphtransformer as mt
+from morphtransformer.files import write_csv
 from morphtransformer.inference.export import export_onnx
 from morphtransformer.inference.predictor import Predictor
 from morphtransformer.report.run_report import Review, Suspects, write_report
@@ -126,6 +131,28 @@ class Bench:
             keep(f"first epoch's feeding, {name}", first, plain, "ImageFolder")
             keep(f"later epoch's feeding, {name}", later, plain, "ImageFolder")
 
+    def tables(self) -> None:
+        """Opening a table and decoding its images, beside a loop over its rows."""
+        for count in (200, 20_000):
+            files = sorted(self.folder(f"listed{count}", count, (32, 32)).glob("*/*.jpg"))
+            labels = [path.parent.name for path in files]
+            listing, packed = self.work / f"{count}.csv", self.work / f"{count}.parquet"
+            write_csv(listing, ("path", "label"), zip((p.relative_to(self.work) for p in files), labels, strict=True))
+            images = [{"bytes": path.read_bytes(), "path": path.name} for path in files]
+            parquet.write_table(pyarrow.table({"image": images, "label": labels}), packed)
+
+            def listed(listing=listing) -> list:
+                return [self.work / row["path"] for row in csv.DictReader(listing.read_text().splitlines())]
+
+            def unpacked(packed=packed) -> list:
+                return [io.BytesIO(row["bytes"]) for row in parquet.read_table(packed)["image"].to_pylist()]
+
+            for kind, table, rows in (("CSV", listing, listed), ("Parquet", packed, unpacked)):
+                settings = Settings(holdout=0, groups="none", model="morph_nano")
+                ours = seconds(lambda table=table, s=settings: training_data(open_data(table, s), s, {}))
+                plain = seconds(lambda rows=rows: np.stack([np.asarray(Image.open(row)) for row in rows()]))
+                keep(f"reading a {kind} table of {count:,}", ours, plain, "a loop with Pillow")
+
     def predicting(self) -> None:
         self.classifier.predict(self.photos[:64])
         for name, root in self.sets().items():
@@ -216,7 +243,7 @@ class Bench:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parts = ["start", "looking", "feeding", "predicting", "judging", "exporting", "reporting", "memory"]
+    parts = ["start", "looking", "feeding", "tables", "predicting", "judging", "exporting", "reporting", "memory"]
     parser.add_argument("parts", nargs="*", default=parts)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as work:

@@ -1,4 +1,4 @@
-"""Keep the curves of finished `reproduce` runs on all of CIFAR-10, and draw them beside the paper's.
+"""Keep the curves of finished `reproduce` runs on CIFAR-10, and draw them beside the paper's.
 
 morphtransformer reproduce --out runs/Morph32 --models Morph32 --epochs 50 --seeds 1
 python benchmarks/paper.py runs/Morph32  # on the same machine and threads, which the rows name
@@ -36,7 +36,8 @@ def draw() -> None:
             lines.append(Line(*zip(*ours, strict=True), colour, False, f"{name}, ours"))
         published = [point for point in PUBLISHED[name].accuracy.items() if point[0] <= LAST_EPOCH]
         lines.append(Line(*zip(*published, strict=True), colour, True, f"{name}, published"))
-    PICTURE.write_bytes(base64.b64decode(line_chart(lines, "epoch", "test accuracy").partition(",")[2]))
+    chart = line_chart(lines, "training images seen, in epochs of 50,000", "test accuracy", is_log=True)
+    PICTURE.write_bytes(base64.b64decode(chart.partition(",")[2]))
 
 
 if __name__ == "__main__":
