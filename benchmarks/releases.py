@@ -22,7 +22,7 @@ import morphtransformer as mt
 
 ARRAYS = [(1, 32), (2048, 32), (1024, 64), (512, 128), (128, 224)]  # images, and pixels a side
 CNNS = "small_cnn", "small_cnn_on_our_kernels"
-TURNS = {"predicting": 2, "training": 1}
+TURNS = {"predicting": 4, "training": 1}
 
 
 def predicting(model: str, work: Path) -> dict[str, float]:
