@@ -56,5 +56,5 @@ def launch_strips(job: Job, weight: Tensor, source: Tensor, state: Tensor | None
     scratch = threads.scratch(workers * scratch_bytes)
     return threads.launch(
         kernel, workers, plan.address, tasks, scratch.data_ptr(), weight.data_ptr(), source.data_ptr(),
-        0 if state is None else state.data_ptr(), result.data_ptr(),
+        threads.address_of(state), result.data_ptr(),
     )  # fmt: skip

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...runtime.simd import VECTOR_BYTES, WIDE
-from ...runtime.sizes import round_up
+from ...runtime.sizes import ceil_div, round_up
 from ...runtime.threads import Record
 from ..window import Axis, Window
 from .scatter_plan import Sizes
@@ -188,7 +188,7 @@ def _scratch_fields(view: View, reach: int, packed_length: int, real: np.dtype, 
     if there are `sums`, for the winners; and those sums, in float64.
     """
     lanes = VECTOR_BYTES // real.itemsize
-    spare_length, spares = round_up(view.source.length + 2 * lanes, lanes), 2 * -(-lanes // view.state.length)
+    spare_length, spares = round_up(view.source.length + 2 * lanes, lanes), 2 * ceil_div(lanes, view.state.length)
     blanks_at = packed_length * real.itemsize + round_up(16 * reach, CACHE_LINE)
     sums_at = blanks_at + (2 if sums else 1) * (1 + spares) * spare_length * real.itemsize
     return {
@@ -229,7 +229,7 @@ def strips(
         rows = _rows_for(-(-result[2] // down[0]) if backward else result[2], backward or track)
     else:
         return None
-    if view.line.results * -(-view.line.channels // lanes) * kernel[1] > _MOST_ENTRIES:
+    if view.line.results * ceil_div(view.line.channels, lanes) * kernel[1] > _MOST_ENTRIES:
         return None
     by_band = _band_fields(view.result.height, view.source.height, kernel, down, rows, backward, track)
     if not by_band:
@@ -240,6 +240,6 @@ def strips(
     record = Record(
         STRIPS, **by_band, **by_strip, **scratch, **_memory_fields(view, by_band, by_strip, itemsize), units=units,
         planes=view.planes, channels=view.line.channels, taps=taps, sign=window.sign, weight_length=weights,
-        bands_per_sum=max(1, _FLOAT32_ADDITIONS * -(-view.line.channels // lanes) // by_strip["strip_count"]),
+        bands_per_sum=max(1, _FLOAT32_ADDITIONS * ceil_div(view.line.channels, lanes) // by_strip["strip_count"]),
     )  # fmt: skip
     return Strips(record, rows, units, scratch["scratch_bytes"])

@@ -19,10 +19,8 @@ def _padded(tensor: Tensor, length: int) -> Tensor:
     return tensor if tensor.shape[-1] == length else functional.pad(tensor, (0, length - tensor.shape[-1]))
 
 
-def _empty_images(like: Tensor, *size: int) -> Tensor:
-    """[N, C, H, W], with the channels last even if there is one."""
-    _, channels, height, width = size
-    return with_huge_pages(like.new_empty_strided(size, (height * width * channels, 1, width * channels, channels)))
+def _empty_images(*size: int) -> Tensor:
+    return with_huge_pages(torch.empty(size, dtype=torch.float32, device="cpu", memory_format=torch.channels_last))
 
 
 def _sharing(images: int) -> tuple[int, int]:
@@ -38,7 +36,7 @@ def forward(
     plan, count, outputs = plan_for(geometry, False), len(input), round_up(geometry.outputs, BLOCK)
     filters = _padded(weight.permute(2, 3, 1, 0), outputs).unflatten(3, (-1, BLOCK)).movedim(3, 0).contiguous()
     heights = _padded(element.flatten(1).mT, outputs).contiguous()
-    output = _empty_images(input, count, geometry.outputs, *geometry.output_size)
+    output = _empty_images(count, geometry.outputs, *geometry.output_size)
     winners = input.new_empty((count, *geometry.output_size, outputs), dtype=torch.int8) if track else None
     threads, tasks = _sharing(count)
     buffers = scratch(threads * plan.scratch_bytes)
@@ -54,7 +52,7 @@ def backward(
     plan, count, (rows, columns) = plan_for(geometry, spreads), len(input), geometry.kernel
     threads, tasks = _sharing(count)
     filters = _padded(weight.permute(0, 2, 3, 1), plan.depth).contiguous() if spreads else None
-    grad_input = _empty_images(input, *input.shape) if spreads else None
+    grad_input = _empty_images(*input.shape) if spreads else None
     filter_sums = input.new_zeros((tasks, geometry.outputs, rows, plan.padded_run))
     element_sums = input.new_zeros((tasks, geometry.taps, winners.shape[-1]))
     # A hook may have given the saved tensors other strides.

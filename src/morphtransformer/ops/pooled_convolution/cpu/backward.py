@@ -38,10 +38,7 @@ def _find_places(call: Any, plan: Any, chunk: Any, channel: int, places: Any, fl
 @helper
 def _fetch_ahead(call: Any, plan: Any, image: int, part: int) -> None:
     """What the next image reads, and what this one writes."""
-    image_length, grad_length = (
-        plan.height * plan.width * plan.channels,
-        plan.output_height * plan.output_width * plan.outputs,
-    )
+    image_length, grad_length = plan.image_length, plan.output_height * plan.output_width * plan.outputs
     fetch_part(shifted(pointer(call.input, np.float32), (image + 1) * image_length), part, plan.input_per_follow)
     fetch_part(shifted(pointer(call.grad, np.float32), (image + 1) * grad_length), part, plan.output_per_follow)
     if call.grad_input:
@@ -77,13 +74,11 @@ def backward_kernel() -> Any:
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         plan = record_at(call.plan, PLAN)
-        own, frame_bytes = (
-            call.scratch + 4 * take_ticket(counters, NEXT_THREAD) * plan.scratch_length,
-            4 * plan.frame_length,
-        )
+        own = call.scratch + 4 * take_ticket(counters, NEXT_THREAD) * plan.scratch_length
+        frame_bytes = 4 * plan.frame_length
         frame, frame_sums = pointer(own, np.float32), pointer(own + frame_bytes if call.grad_input else 0, np.float32)
         spare = own + frame_bytes * (2 if call.grad_input else 1)
-        image_length, outputs = plan.height * plan.width * plan.channels, plan.output_height * plan.output_width
+        image_length, outputs = plan.image_length, plan.output_height * plan.output_width
         clear(plan, frame)
         while True:
             task = take_ticket(counters, NEXT_TASK)

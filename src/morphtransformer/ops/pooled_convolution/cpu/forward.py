@@ -78,7 +78,6 @@ def forward_kernel() -> Any:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         plan = record_at(call.plan, PLAN)
         frame = shifted(pointer(call.scratch, np.float32), take_ticket(counters, NEXT_THREAD) * plan.scratch_length)
-        image_length = plan.height * plan.width * plan.channels
         clear(plan, frame)
         while True:
             task = take_ticket(counters, NEXT_TASK)
@@ -86,10 +85,10 @@ def forward_kernel() -> Any:
                 break
             first_image, end = share_of(call.images, task, call.tasks)
             for image in range(first_image, end):
-                pixels = shifted(pointer(call.input, np.float32), image * image_length)
+                pixels = shifted(pointer(call.input, np.float32), image * plan.image_length)
                 copy_image(plan, frame, pixels, True)
                 for channel in range(0, plan.outputs, BLOCK):
-                    if not _run_block(call, plan, frame, image, channel, shifted(pixels, image_length)):
+                    if not _run_block(call, plan, frame, image, channel, shifted(pixels, plan.image_length)):
                         take_ticket(counters, NOT_FINITE)
 
     return kernel

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import helper
-from ...runtime.simd import lane_count, load, load_first, prefetch, splat, store, store_first
+from ...runtime.lines import fill
+from ...runtime.simd import lane_count, load, load_first, prefetch, store, store_first
 from .plan import LINE
 
 
@@ -20,10 +21,7 @@ def fetch_part(start: Any, part: int, length: int) -> None:
 
 @helper
 def clear(plan: Any, frame: Any) -> None:
-    x, lanes = 0, lane_count(frame)
-    while x < plan.frame_length:
-        store(frame, x, splat(np.float32(0)))
-        x += lanes
+    fill(frame, plan.frame_length, np.float32(0))
 
 
 @helper

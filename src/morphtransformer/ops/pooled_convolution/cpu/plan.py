@@ -23,7 +23,7 @@ _PAGE = 1024  # floats
 
 # Lengths are in floats. In the frame a pixel is `depth` long and a row `pitch`; a filter's row is `run` long.
 _FIELDS = """
-    channels height width depth pitch corner frame_length scratch_length kernel_rows run
+    channels height width image_length depth pitch corner frame_length scratch_length kernel_rows run
     map_height map_width map_offsets ring_mask element_rows element_columns stride_down stride_across top left
     outputs padded_outputs output_height output_width
     window_offsets tap_offsets register_offsets registers groups input_per_tile input_per_follow output_per_follow
@@ -64,8 +64,9 @@ def plan_for(geometry: Geometry, spreads: bool) -> Plan:
     groups, pixels = ceil_div(len(registers), MOST_REGISTERS), math.prod(output_size)
     tiles = ceil_div(geometry.outputs, BLOCK) * ceil_div(math.prod(map_size), TILE)
     follows = ceil_div(pixels, CHUNK) * groups * geometry.outputs
+    image_length = math.prod(geometry.image)
     record = Record(
-        PLAN, channels=channels, height=height, width=width, depth=depth, pitch=pitch,
+        PLAN, channels=channels, height=height, width=width, image_length=image_length, depth=depth, pitch=pitch,
         corner=geometry.padding[0] * pitch + geometry.padding[1] * depth, frame_length=frame_length,
         scratch_length=scratch_length, kernel_rows=kernel[0], run=run, map_height=map_size[0], map_width=map_size[1],
         map_offsets=np.pad(_grid(map_size, down, across), (0, TILE)), ring_mask=ring - 1, element_rows=element[0],
@@ -74,8 +75,8 @@ def plan_for(geometry: Geometry, spreads: bool) -> Plan:
         output_width=output_size[1], tap_offsets=_grid(element, down, across) - top * down - left * across,
         window_offsets=_grid(output_size, stride[0] * down, stride[1] * across), register_offsets=registers,
         registers=len(registers), groups=groups,
-        input_per_tile=_share(math.prod(geometry.image), tiles),
-        input_per_follow=_share(math.prod(geometry.image), follows),
+        input_per_tile=_share(image_length, tiles),
+        input_per_follow=_share(image_length, follows),
         output_per_follow=_share(pixels * geometry.outputs, follows),
     )  # fmt: skip
     return Plan(record, depth, round_up(run, LANES), 4 * scratch_length)

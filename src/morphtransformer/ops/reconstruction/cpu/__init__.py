@@ -95,5 +95,5 @@ def spread(seed: Tensor | None, mask: Tensor, output: Tensor, ndim: int, connect
     )
     seed, mask = seed if seed is None else _with_true_as_1(seed), _with_true_as_1(mask)
     queues = threads.scratch(queue_bytes)
-    addresses = 0 if seed is None else seed.data_ptr(), mask.data_ptr(), threads.with_huge_pages(output).data_ptr()
+    addresses = threads.address_of(seed), mask.data_ptr(), threads.with_huge_pages(output).data_ptr()
     return not threads.launch(kernel, workers, plan.address, *addresses, queues.data_ptr())[SEED_ABOVE_MASK]
