@@ -21,7 +21,8 @@ def _launch(
     tasks = ceil_div(pixels, task_pixels)
     sums = input.new_zeros((tasks, 2, channels))
     addresses = map(address_of, (input, grad, output, constants, sums))
-    launch(sweep_kernel(), min(tasks, torch.get_num_threads()), sweep, pixels, channels, task_pixels, *addresses)
+    threads = min(tasks, torch.get_num_threads())
+    launch(sweep_kernel(), threads, sweep, tasks, pixels, channels, task_pixels, *addresses)
     return sums
 
 

@@ -15,9 +15,9 @@ from ..runtime.simd import (
     shifted,
     splat,
     store_up_to,
-    take_ticket,
 )
-from ..runtime.threads import NEXT_TASK, call_record
+from ..runtime.threads import call_record
+from ..runtime.tickets import own_tasks
 
 # With c = input - table[0], and z = c * table[1] + table[2]:
 MOMENTS = 0  # sums c and its square
@@ -25,7 +25,7 @@ ACTIVATION = 1  # output = silu(z)
 SLOPES = 2  # output = grad * silu'(z); sums that, and its product with c
 CORRECTION = 3  # output = output * table[1] - table[2] - c * table[3]
 
-CALL = call_record("sweep pixels channels task_pixels input grad output table sums")
+CALL = call_record("sweep tasks pixels channels task_pixels input grad output table sums")
 _BLOCK = 16  # pixels, for which a register of channels keeps its constants
 
 
@@ -84,10 +84,7 @@ def sweep_kernel() -> Any:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         channels, sums = call.channels, pointer(call.sums, np.float32)
         lanes = lane_count(sums)
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task * call.task_pixels >= call.pixels:
-                break
+        for task in own_tasks(counters, call.tasks):
             end = min(call.pixels, (task + 1) * call.task_pixels)
             for pixel in range(task * call.task_pixels, end, _BLOCK):
                 channel = 0

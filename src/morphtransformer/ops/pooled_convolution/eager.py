@@ -13,6 +13,7 @@ from ..shortcuts import gradients_of, is_plain_backward, is_tracked, kernels_of
 from .geometry import Geometry
 
 _MOST_TAPS = 127  # a winner is a byte
+_MOST_KERNEL_TAPS = 6  # Winograd's points
 _MOST_WEIGHTS = 1 << 19  # every image reads them all, so they must stay in a cache
 _MOST_VALUES = 1 << 22  # of an image, which each thread copies
 _REGISTER = 16  # values, by which each pixel of that copy may be padded if the image needs a gradient
@@ -51,18 +52,20 @@ def pooled_convolution(
     The tensors are ones that `shortcuts.takes`.
     """
     geometry = Geometry(input.shape[1:], len(weight), weight.shape[2:], step, padding, element.shape[2:], stride)
+    tracked = is_tracked(input, weight, element)
     if (
-        len(input) < torch.get_num_threads()  # each takes whole images
+        (tracked and len(input) < torch.get_num_threads())  # in the backward pass each takes whole images
         or weight.shape[1] != input.shape[1]
         or element.shape[:2] != (len(weight), 1)
-        or min(*geometry.image, *geometry.convolved_size) < 1
+        or min(*input.shape, *geometry.convolved_size) < 1
         or geometry.taps > _MOST_TAPS
+        or geometry.kernel_taps > _MOST_KERNEL_TAPS
         or weight.numel() > _MOST_WEIGHTS
         or (input.shape[1] + _REGISTER * input.requires_grad) * math.prod(geometry.padded_size) > _MOST_VALUES
     ):
         return None
     input = input.contiguous(memory_format=torch.channels_last)
-    if is_tracked(input, weight, element):
+    if tracked:
         return _PooledConvolution.apply(input, weight, element, geometry)
     found = kernels_of(__package__).forward(input, weight, element, geometry, False)
     return None if found is None else found[0]

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+from ..runtime.sizes import ceil_div
+
 Pair = tuple[int, ...]
 
 
@@ -27,6 +29,16 @@ class Geometry(NamedTuple):
     @property
     def output_size(self) -> Pair:
         return tuple((side - 1) // stride + 1 for side, stride in zip(self.convolved_size, self.stride, strict=True))
+
+    @property
+    def reach(self) -> Pair:
+        """Of a window, above and to the left of its pixel."""
+        return tuple((taps - 1) // 2 for taps in self.element)
+
+    @property
+    def kernel_taps(self) -> int:
+        """The steps down that a filter spans."""
+        return ceil_div(self.kernel[0], self.step[0])
 
     @property
     def taps(self) -> int:

@@ -177,16 +177,6 @@ def prefetch(typer: Any, start: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def take_ticket(typer: Any, counters: Any, which: Any) -> Any:
-    """Add one to a counter that threads share, and return what it held. It sees what earlier takers wrote."""
-
-    def emit(builder: Any, _: Any, start: Any, offset: Any) -> Any:
-        return builder.atomic_rmw("add", builder.gep(start, [offset]), I64(1), "acq_rel")
-
-    return emits(types.int64, (counters, types.int64), emit)
-
-
-@intrinsic
 def lane_count(typer: Any, start: Any) -> Any:
     """Hidden from the optimiser, which would unroll loops that mostly run once or twice."""
     return emits(types.int64, (start,), lambda builder, *_: opaque(builder, I64(vector_of(start.dtype).lanes)))

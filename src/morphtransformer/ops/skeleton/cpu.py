@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ..runtime.compiler import compiled, dtype_name
-from ..runtime.simd import VECTOR_BYTES, pointer, record_at, take_ticket
-from ..runtime.threads import NEXT_TASK, call_record, launch, share_of
+from ..runtime.simd import VECTOR_BYTES, pointer, record_at
+from ..runtime.threads import call_record, launch, share_of
+from ..runtime.tickets import own_tasks
 from .lanes import run_stage
 from .stages import Stage
 
@@ -29,10 +30,7 @@ def stage_kernel(name: str, ndim: int, dtype: str) -> Any:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         depth, height, width, like = call.depth, call.height, call.width, pointer(call.a, real)
         tensors = call.a, call.b, call.c, call.d, call.e, call.f, call.g
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
+        for task in own_tasks(counters, call.tasks):
             first, end = share_of(call.lines, task, call.tasks)
             for line in range(first, end):
                 z, y = line // height % depth, line % height

@@ -10,8 +10,9 @@ import numpy as np
 
 from ...runtime.compiler import compiled, helper
 from ...runtime.lines import lanes_of, load_within, store_within
-from ...runtime.simd import pointer, record_at, shifted, splat, take_ticket
-from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
+from ...runtime.simd import pointer, record_at, shifted, splat
+from ...runtime.threads import NEXT_THREAD, call_record, share_of
+from ...runtime.tickets import own_tasks, take_ticket
 from .envelope import MARGIN, transform_line
 from .lanes import greatest, if_nonzero, least, transpose
 
@@ -96,10 +97,7 @@ def distance_kernel(dtype: str) -> Any:
         strip, area = shifted(margin, 2 * plan.heights), plan.height * plan.width
         for k in range(MARGIN):
             margin[k] = np.inf
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= plan.runs * plan.parts:
-                break
+        for task in own_tasks(counters, plan.runs * plan.parts):
             first_image, end_image = share_of(plan.images, task // plan.parts, plan.runs)
             left, right = share_of((area + 63) >> 6, task % plan.parts, plan.parts)  # whole cache lines of the mask
             left, right = min(left << 6, area), min(right << 6, area)

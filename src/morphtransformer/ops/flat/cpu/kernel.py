@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
-from ...runtime.simd import pointer, prefetch, record_at, shifted, take_ticket
-from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
+from ...runtime.simd import pointer, prefetch, record_at, shifted
+from ...runtime.threads import NEXT_THREAD, call_record, share_of
+from ...runtime.tickets import own_tasks, take_ticket
 from .difference import subtract_row
 from .keys import double_runs, key_size, lane_count, larger, load, neutral_keys, read_keys, store, write_pixels
 from .plan import PASS, PLAN, ROWS
@@ -210,10 +211,7 @@ def extreme_kernel(pixel_size: int, winner_size: int) -> Any:
         coding, pixels = (plan.magnitude, plan.flip, plan.wrap), plan.depth * plan.height * plan.width
         lanes = lane_count(spare)
         _fill(spare, 0, plan.pitch, lanes)
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= plan.tasks:
-                break
+        for task in own_tasks(counters, plan.tasks):
             first, end = share_of(plan.tiles, task, plan.tasks)
             for tile in range(first, end):
                 strip, x = tile // plan.tiles_across, tile % plan.tiles_across * plan.tile_width

@@ -20,10 +20,10 @@ from ...runtime.simd import (
     shifted,
     splat,
     store,
-    take_ticket,
     transpose_square,
 )
-from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record
+from ...runtime.threads import NEXT_THREAD, call_record
+from ...runtime.tickets import own_tasks, take_ticket
 from .. import AFTER, BEFORE, OWN, STRAIGHT
 
 CALL = call_record(
@@ -104,10 +104,7 @@ def geodesic_kernel(dtype: str, is_backward: bool) -> Any:
         length, pitch, first = call.buffer_length, call.columns + lanes, shifted(own, lanes)
         levels = first, shifted(first, length)
         costs = shifted(first, 2 * length), shifted(first, 3 * length)
-        while True:
-            plane = take_ticket(counters, NEXT_TASK)
-            if plane >= call.planes:
-                break
+        for plane in own_tasks(counters, call.planes):
             offset = plane * call.height * call.width
             fill(own, 2 * length, real(-np.inf))
             fill(shifted(own, 2 * length), length, real(np.inf))

@@ -6,8 +6,9 @@ import numpy as np
 
 from ...runtime.compiler import compiled, helper
 from ...runtime.lines import fill, lanes_of
-from ...runtime.simd import WIDE, pointer, record_at, shifted, take_ticket
-from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
+from ...runtime.simd import WIDE, pointer, record_at, shifted
+from ...runtime.threads import NEXT_THREAD, share_of
+from ...runtime.tickets import own_tasks, take_ticket
 from .inner_loops import LONG_RUN, block_maximum, first_reaching
 from .launch import CALL, IRREGULAR_WEIGHT, NAN_PIXEL, number_types
 from .plan import TILING, Lanes
@@ -62,10 +63,7 @@ def forward_kernel(dtype: str, winner_dtype: str | None, lanes: Lanes, rows: int
         positions, places = pointer(plan.positions, np.int64), pointer(plan.places, np.int64)
         tap_offsets, weight_rows = pointer(plan.tap_offsets, np.int64), pointer(plan.weight_rows, np.int64)
         bordered = -1
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
+        for task in own_tasks(counters, call.tasks):
             if task == 0:
                 counters[IRREGULAR_WEIGHT] = holds_nan(weights, plan.packed_length, real(-np.inf))
             run, part = task // call.parts, task % call.parts

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
-from ...runtime.simd import advanced, pointer, record_at, shifted, take_ticket
-from ...runtime.threads import NEXT_TASK, share_of
+from ...runtime.simd import advanced, pointer, record_at, shifted
+from ...runtime.threads import share_of
+from ...runtime.tickets import own_tasks
 from .launch import CALL
 from .scatter_plan import SCATTER
 
@@ -72,10 +73,7 @@ def scatter_kernel(dtype: str, winner_dtype: str, sum_dtype: str, to_input: bool
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         plan = record_at(call.plan, SCATTER)
         offsets, copy_step = pointer(plan.tap_offsets, np.int64), plan.copy_step
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
+        for task in own_tasks(counters, call.tasks):
             run, part = task // call.parts, task % call.parts
             # A small batch is also shared out as the input's gradient and the weight's.
             half, part = (part % 2, part // 2) if plan.halves else (-1, part)

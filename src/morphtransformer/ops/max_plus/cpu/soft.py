@@ -20,9 +20,9 @@ from ...runtime.simd import (
     splat,
     store,
     store_first,
-    take_ticket,
 )
-from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
+from ...runtime.threads import NEXT_THREAD, share_of
+from ...runtime.tickets import own_tasks, take_ticket
 from .launch import CALL
 from .plan import TILING, Lanes
 from .tiles import ADD_OUT, IN, OUT, add_to_weight, move_input, move_output, tile_corner
@@ -97,10 +97,7 @@ def soft_kernel(dtype: str, lanes: Lanes, backward: bool) -> Any:
         beta, zero, one = splat(real(plan.beta)), splat(real(0)), splat(real(1))
         lowest, largest = splat(real(-np.inf)), splat(real(finite))
         used, sign = plan.lanes_used, real(plan.sign)
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
+        for task in own_tasks(counters, call.tasks):
             run, part = task // call.parts, task % call.parts
             sums = shifted(pointer(call.weight_sums, np.float64), run * plan.weight_length)
             first_slab, end_slab = share_of(plan.slabs, part, call.parts)

@@ -6,8 +6,9 @@ import numpy as np
 
 from ...runtime.compiler import compiled, helper
 from ...runtime.lines import fill, lanes_of
-from ...runtime.simd import item_bytes, load, pointer, record_at, shifted, splat, store, sum_of_lanes, take_ticket
-from ...runtime.threads import NEXT_TASK, NEXT_THREAD, share_of
+from ...runtime.simd import item_bytes, load, pointer, record_at, shifted, splat, store, sum_of_lanes
+from ...runtime.threads import NEXT_THREAD, share_of
+from ...runtime.tickets import own_tasks, take_ticket
 from ..window import NO_WINNER
 from .launch import FINISHED_TASKS, IRREGULAR_WEIGHT, NAN_PIXEL, STRIP_CALL, number_types
 from .strip_loops import band_gradients, band_maximum
@@ -139,10 +140,7 @@ def strip_forward_kernel(dtype: str, winner_dtype: str | None, rows: int) -> Any
         weights, sign, spread = pointer(call.weight, real), real(plan.sign), -1
         blank = pointer(scratch + plan.blanks_at, stored)
         fill(blank, plan.spare_length, real(-np.inf) * sign)
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
+        for task in own_tasks(counters, call.tasks):
             if task == 0:
                 counters[IRREGULAR_WEIGHT] = holds_nan(weights, plan.weight_length, real(-np.inf))
             first, end = share_of(plan.units, task, call.tasks)
@@ -175,10 +173,7 @@ def strip_backward_kernel(dtype: str, winner_dtype: str, rows: int) -> Any:
         call, counters = record_at(address, STRIP_CALL), pointer(address, np.int64)
         plan = record_at(call.plan, STRIPS)
         winners = pointer(call.state, integer)
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
+        for task in own_tasks(counters, call.tasks):
             scratch = call.scratch + task * plan.scratch_bytes
             packed, lines = pointer(scratch, real), pointer(scratch + plan.lines_at, np.int64)
             sums, blank = pointer(scratch + plan.sums_at, np.float64), scratch + plan.blanks_at

@@ -8,8 +8,10 @@ from ...runtime.sizes import round_up
 from ...runtime.threads import address_of, launch, scratch, with_huge_pages
 from ..geometry import Geometry
 from .backward import backward_kernel
+from .backward_plan import backward_plan
 from .forward import NOT_FINITE, forward_kernel
-from .plan import BLOCK, plan_for
+from .forward_plan import BLOCK, forward_plan
+from .winograd import filter_mixture
 
 _TASKS_PER_THREAD = 4  # evens out threads that start late or run slowly
 
@@ -23,25 +25,34 @@ def _empty_images(*size: int) -> Tensor:
     return with_huge_pages(torch.empty(size, dtype=torch.float32, device="cpu", memory_format=torch.channels_last))
 
 
-def _sharing(images: int) -> tuple[int, int]:
-    """The threads, and their tasks."""
-    threads = min(images, torch.get_num_threads())
-    return threads, min(images, threads * _TASKS_PER_THREAD) if threads > 1 else 1
+def _tasks_for(threads: int) -> int:
+    return threads * _TASKS_PER_THREAD if threads > 1 else 1
+
+
+def _filters(weight: Tensor, geometry: Geometry, outputs: int) -> Tensor:
+    """`[blocks, points * phases, columns * channels * BLOCK]`. No setting of torch lowers the precision of doubles."""
+    blocks = _padded(weight.permute(2, 3, 1, 0), outputs).unflatten(3, (-1, BLOCK)).movedim(3, 0)
+    rows = blocks.to(torch.float64, memory_format=torch.contiguous_format).flatten(2)
+    mixture = filter_mixture(geometry.kernel[0], geometry.step[0])
+    return torch.bmm(mixture.expand(len(rows), -1, -1), rows).float()
 
 
 def forward(
     input: Tensor, weight: Tensor, element: Tensor, geometry: Geometry, track: bool
 ) -> tuple[Tensor, Tensor | None] | None:
     """The output and, to `track`, its winners. None if the map holds a value that is not finite."""
-    plan, count, outputs = plan_for(geometry, False), len(input), round_up(geometry.outputs, BLOCK)
-    filters = _padded(weight.permute(2, 3, 1, 0), outputs).unflatten(3, (-1, BLOCK)).movedim(3, 0).contiguous()
+    plan, count, outputs = forward_plan(geometry), len(input), round_up(geometry.outputs, BLOCK)
+    filters = _filters(weight, geometry, outputs)
     heights = _padded(element.flatten(1).mT, outputs).contiguous()
     output = _empty_images(count, geometry.outputs, *geometry.output_size)
     winners = input.new_empty((count, *geometry.output_size, outputs), dtype=torch.int8) if track else None
-    threads, tasks = _sharing(count)
+    height = geometry.output_size[0]
+    threads = min(count * height, torch.get_num_threads())
+    # Few images are shared out by rows, in the fewest tasks: each convolves a band again where it starts.
+    sharing = (count, height, _tasks_for(threads)) if count >= _tasks_for(threads) else (count * height, 1, threads)
     buffers = scratch(threads * plan.scratch_bytes)
     tensors = map(address_of, (input, filters, heights, output, winners))
-    seen = launch(forward_kernel(), threads, plan.record.address, buffers.data_ptr(), count, tasks, *tensors)
+    seen = launch(forward_kernel(), threads, plan.record.address, buffers.data_ptr(), *sharing, *tensors)
     return None if seen[NOT_FINITE] else (output, winners)
 
 
@@ -49,8 +60,9 @@ def backward(
     grad: Tensor, winners: Tensor, input: Tensor, weight: Tensor, geometry: Geometry, spreads: bool
 ) -> tuple[Tensor | None, Tensor, Tensor]:
     """The gradients of the input, if it `spreads` to that, and of the weight and the element."""
-    plan, count, (rows, columns) = plan_for(geometry, spreads), len(input), geometry.kernel
-    threads, tasks = _sharing(count)
+    plan, count, (rows, columns) = backward_plan(geometry, spreads), len(input), geometry.kernel
+    threads = min(count, torch.get_num_threads())
+    tasks = min(count, _tasks_for(threads))
     filters = _padded(weight.permute(0, 2, 3, 1), plan.depth).contiguous() if spreads else None
     grad_input = _empty_images(*input.shape) if spreads else None
     filter_sums = input.new_zeros((tasks, geometry.outputs, rows, plan.padded_run))

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
-from ...runtime.simd import if_equal, load, load_first, pointer, record_at, shifted, splat, store, take_ticket
-from ...runtime.threads import NEXT_TASK, NEXT_THREAD, call_record, share_of
-from .frames import clear, copy_image, fetch_part
+from ...runtime.simd import if_equal, load, load_first, pointer, record_at, shifted, splat, store
+from ...runtime.threads import NEXT_THREAD, call_record, share_of
+from ...runtime.tickets import own_tasks, take_ticket
+from .backward_plan import CHUNK, PLAN
+from .frames import LANES, clear, copy_image, fetch_part
 from .inner_loops import follow_winners, load_taps
-from .plan import CHUNK, LANES, PLAN
 
 CALL = call_record("plan scratch images tasks input filters grad winners grad_input filter_sums element_sums")
 
@@ -20,9 +21,9 @@ def _find_places(call: Any, plan: Any, chunk: Any, channel: int, places: Any, fl
     image, first, count = chunk
     grad, winners = pointer(call.grad, np.float32), pointer(call.winners, np.int8)
     windows, tap_offsets = pointer(plan.window_offsets, np.int64), pointer(plan.tap_offsets, np.int64)
-    zero, taps, pitch = splat(np.float32(0)), plan.element_rows * plan.element_columns, plan.padded_outputs
+    zero, taps, pitch = splat(np.float32(0)), plan.taps, plan.padded_outputs
     for number in range(count):
-        pixel = image * plan.output_height * plan.output_width + first + number
+        pixel = image * plan.pixels + first + number
         flow = load_first(grad, pixel * plan.outputs + channel, plan.outputs - channel)
         winner, place = load_taps(winners, pixel * pitch + channel), splat(np.int32(0))
         tap_number = zero
@@ -38,7 +39,7 @@ def _find_places(call: Any, plan: Any, chunk: Any, channel: int, places: Any, fl
 @helper
 def _fetch_ahead(call: Any, plan: Any, image: int, part: int) -> None:
     """What the next image reads, and what this one writes."""
-    image_length, grad_length = plan.image_length, plan.output_height * plan.output_width * plan.outputs
+    image_length, grad_length = plan.image_length, plan.pixels * plan.outputs
     fetch_part(shifted(pointer(call.input, np.float32), (image + 1) * image_length), part, plan.input_per_follow)
     fetch_part(shifted(pointer(call.grad, np.float32), (image + 1) * grad_length), part, plan.output_per_follow)
     if call.grad_input:
@@ -50,7 +51,7 @@ def _run_chunk(call: Any, plan: Any, task: int, chunk: Any, frame: Any, frame_su
     """`chunk` is an image, its first output and their number. `spare` is the address of room for two of its tables."""
     places, flows = pointer(spare, np.int32), shifted(pointer(spare, np.float32), CHUNK * LANES)
     offsets, filters = pointer(plan.register_offsets, np.int64), pointer(call.filters, np.float32)
-    length, taps = plan.registers * LANES, plan.element_rows * plan.element_columns
+    length, taps = plan.registers * LANES, plan.taps
     filter_sums = shifted(pointer(call.filter_sums, np.float32), task * plan.outputs * length)
     element_sums = shifted(pointer(call.element_sums, np.float32), task * taps * plan.padded_outputs)
     follows = chunk[1] // CHUNK * plan.groups * plan.outputs
@@ -78,12 +79,9 @@ def backward_kernel() -> Any:
         frame_bytes = 4 * plan.frame_length
         frame, frame_sums = pointer(own, np.float32), pointer(own + frame_bytes if call.grad_input else 0, np.float32)
         spare = own + frame_bytes * (2 if call.grad_input else 1)
-        image_length, outputs = plan.image_length, plan.output_height * plan.output_width
+        image_length, outputs = plan.image_length, plan.pixels
         clear(plan, frame)
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
+        for task in own_tasks(counters, call.tasks):
             first_image, end = share_of(call.images, task, call.tasks)
             for image in range(first_image, end):
                 copy_image(plan, frame, shifted(pointer(call.input, np.float32), image * image_length), True)

@@ -1,94 +1,100 @@
-"""The forward kernel. It convolves a block of channels into a ring, a few rows ahead of the windows that read it."""
+"""The forward kernel. It convolves bands of rows into a ring, a little ahead of the windows that read it."""
 
 from typing import Any
 
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
-from ...runtime.simd import any_nan, if_greater, load, pointer, record_at, shifted, splat, store_up_to, take_ticket
-from ...runtime.threads import FIRST_FREE_COUNTER, NEXT_TASK, NEXT_THREAD, call_record, share_of
-from .frames import clear, copy_image, fetch_part
-from .inner_loops import convolve_tile, store_taps
-from .plan import BLOCK, LANES, PLAN, TILE
+from ...runtime.lines import fill
+from ...runtime.simd import any_nan, pointer, record_at, shifted, splat
+from ...runtime.threads import FIRST_FREE_COUNTER, NEXT_THREAD, call_record, share_of
+from ...runtime.tickets import own_tasks, take_ticket
+from .forward_plan import BLOCK, PLAN, TILE
+from .frames import LANES, fetch_part
+from .inner_loops import convolve_tile
+from .windows import dilate_row
+from .winograd import POINTS, mix_rows, unmix
 
 NOT_FINITE = FIRST_FREE_COUNTER
-CALL = call_record("plan scratch images tasks input filters element output winners")
+CALL = call_record("plan scratch pieces piece_rows tasks input filters element output winners")
 
 
 @helper
-def _write(call: Any, plan: Any, pixel: int, channel: int, best: Any, taps: Any) -> None:
-    if channel >= plan.outputs:
-        return
-    if call.winners:
-        store_taps(pointer(call.winners, np.int8), pixel * plan.padded_outputs + channel, taps)
-    store_up_to(pointer(call.output, np.float32), pixel * plan.outputs + channel, best, plan.outputs - channel)
+def _row_of(source: Any, row: int) -> Any:
+    plan, pixels, zeros = source
+    return shifted(pixels, row * plan.row_length) if 0 <= row < plan.height else zeros
 
 
 @helper
-def _dilate_row(call: Any, plan: Any, ring: Any, channel: int, top: int, first_pixel: int) -> Any:
-    """Returns the sum of every candidate, which is finite only if they all are."""
-    element = shifted(pointer(call.element, np.float32), channel)
-    columns, pitch, width, mask = plan.element_columns, plan.padded_outputs, plan.map_width, plan.ring_mask
-    first_row, end_row = max(0, -top), min(plan.element_rows, plan.map_height - top)
-    total = splat(np.float32(0))
-    for x in range(plan.output_width):
-        left = x * plan.stride_across - plan.left
-        first_column, end_column = max(0, -left), min(columns, width - left)
-        low = high = splat(np.float32(-np.inf))
-        low_tap = high_tap = splat(np.float32(0))
-        for row in range(first_row, end_row):
-            for column in range(first_column, end_column):
-                tap, at = row * columns + column, (((top + row) * width + left + column) & mask) * BLOCK
-                number = splat(np.float32(tap))
-                a = load(ring, at) + load(element, tap * pitch)
-                b = load(ring, at + LANES) + load(element, tap * pitch + LANES)
-                low, low_tap = if_greater(a, low, a, low), if_greater(a, low, number, low_tap)
-                high, high_tap = if_greater(b, high, b, high), if_greater(b, high, number, high_tap)
-                total = total + (a + b)
-        _write(call, plan, first_pixel + x, channel, low, low_tap)
-        _write(call, plan, first_pixel + x, channel + LANES, high, high_tap)
+def _frame_band(plan: Any, pixels: Any, own: Any, band: int) -> None:
+    step, source = plan.step, (plan, pixels, shifted(own, plan.zeros_at))
+    frame = shifted(own, pointer(plan.frame_offsets, np.int64)[band * plan.map_width] + plan.margin)
+    for phase in range(plan.phases):
+        row = band * plan.band_rows * step + phase - plan.padding
+        upper = _row_of(source, row), _row_of(source, row + step), _row_of(source, row + 2 * step)
+        lower = _row_of(source, row + 3 * step), _row_of(source, row + 4 * step), _row_of(source, row + 5 * step)
+        mix_rows((*upper, *lower), plan.row_length, shifted(frame, phase * plan.pitch), plan.phases * plan.pitch)
+
+
+@helper
+def _convolve_columns(call: Any, plan: Any, own: Any, first: int, upcoming: Any) -> Any:
+    """A `TILE` of them, counted along one band after another, into the ring. Returns the sum of their values."""
+    offsets = shifted(pointer(plan.frame_offsets, np.int64), first)
+    places = shifted(pointer(plan.ring_offsets, np.int64), first)
+    products, filters = shifted(own, plan.products_at), pointer(call.filters, np.float32)
+    outputs, phases, run, pitch = plan.outputs, plan.phases, plan.run, plan.pitch
+    ring_pitch, band_rows, count = plan.ring_pitch, plan.band_rows, min(TILE, plan.columns - first)
+    total, part = splat(np.float32(0)), first // TILE * (plan.padded_outputs // BLOCK) * POINTS
+    for channel in range(0, outputs, BLOCK):
+        for point in range(POINTS):
+            rows = phases if point < POINTS - 1 else plan.last_phases
+            sums, frame = shifted(products, point * TILE * BLOCK), shifted(own, point * phases * pitch)
+            convolve_tile((outputs - channel, sums, frame, offsets, filters, rows, run, pitch))
+            fetch_part(upcoming, part, plan.fetched)
+            filters, part = shifted(filters, phases * run * BLOCK), part + 1
+        for column in range(count):
+            sums, band = shifted(products, column * BLOCK), shifted(own, places[column] + channel)
+            for lane in range(0, BLOCK, LANES):
+                total = total + unmix(shifted(sums, lane), TILE * BLOCK, shifted(band, lane), ring_pitch, band_rows)
     return total
 
 
 @helper
-def _run_block(call: Any, plan: Any, frame: Any, image: int, channel: int, upcoming: Any) -> bool:
-    """Whether every value was finite."""
-    ring, offsets = shifted(frame, plan.frame_length), pointer(plan.map_offsets, np.int64)
-    filters = shifted(pointer(call.filters, np.float32), channel * plan.kernel_rows * plan.run)
-    filtering = filters, plan.kernel_rows, plan.run, plan.pitch
-    earlier_tiles = channel // BLOCK * ((plan.map_height * plan.map_width + TILE - 1) // TILE)
-    done, total = 0, splat(np.float32(0))
-    for y in range(plan.output_height):
-        top = y * plan.stride_down - plan.top
-        while done < min(top + plan.element_rows, plan.map_height) * plan.map_width:
-            convolve_tile((plan.outputs - channel, ring, plan.ring_mask, done, frame, offsets, *filtering))
-            fetch_part(upcoming, earlier_tiles + done // TILE, plan.input_per_tile)
+def _run_rows(call: Any, plan: Any, own: Any, image: int, first_row: int, end_row: int) -> bool:
+    """Of the output. Returns whether every value was finite."""
+    pixels = shifted(pointer(call.input, np.float32), image * plan.height * plan.row_length)
+    wanted, width = pointer(plan.columns_wanted, np.int64), plan.map_width
+    done = max(0, first_row * plan.stride_down - plan.top) // plan.band_rows * width // TILE * TILE
+    framed, total = done // width, splat(np.float32(0))
+    for y in range(first_row, end_row):
+        while done < wanted[y]:
+            while framed * width < min(done + TILE, plan.columns):
+                _frame_band(plan, pixels, own, framed)
+                framed += 1
+            total = total + _convolve_columns(call, plan, own, done, shifted(pixels, plan.lead))
             done += TILE
-        total = total + _dilate_row(
-            call, plan, ring, channel, top, (image * plan.output_height + y) * plan.output_width
-        )
+        total = total + dilate_row(call, plan, own, image, y)
     return not any_nan(total - total)
 
 
 @compiled
 def forward_kernel() -> Any:
-    """A task is a range of images."""
+    """A task is a range of pieces, which are the output's images or its rows."""
 
     def kernel(address: int) -> None:
         call, counters = record_at(address, CALL), pointer(address, np.int64)
         plan = record_at(call.plan, PLAN)
-        frame = shifted(pointer(call.scratch, np.float32), take_ticket(counters, NEXT_THREAD) * plan.scratch_length)
-        clear(plan, frame)
-        while True:
-            task = take_ticket(counters, NEXT_TASK)
-            if task >= call.tasks:
-                break
-            first_image, end = share_of(call.images, task, call.tasks)
-            for image in range(first_image, end):
-                pixels = shifted(pointer(call.input, np.float32), image * plan.image_length)
-                copy_image(plan, frame, pixels, True)
-                for channel in range(0, plan.outputs, BLOCK):
-                    if not _run_block(call, plan, frame, image, channel, shifted(pixels, plan.image_length)):
-                        take_ticket(counters, NOT_FINITE)
+        own = shifted(pointer(call.scratch, np.float32), take_ticket(counters, NEXT_THREAD) * plan.scratch_length)
+        fill(own, plan.ring_at, np.float32(0))
+        fill(shifted(own, plan.ring_at), plan.scratch_length - plan.ring_at, np.float32(-np.inf))
+        height = plan.output_height
+        for task in own_tasks(counters, call.tasks):
+            first, end = share_of(call.pieces, task, call.tasks)
+            row, end_row = first * call.piece_rows, end * call.piece_rows
+            while row < end_row:
+                image = row // height
+                if not _run_rows(call, plan, own, image, row - image * height, min(height, end_row - image * height)):
+                    take_ticket(counters, NOT_FINITE)
+                row = (image + 1) * height
 
     return kernel

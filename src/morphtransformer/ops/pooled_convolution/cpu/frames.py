@@ -6,8 +6,16 @@ import numpy as np
 
 from ...runtime.compiler import helper
 from ...runtime.lines import fill
-from ...runtime.simd import lane_count, load, load_first, prefetch, store, store_first
-from .plan import LINE
+from ...runtime.simd import VECTOR_BYTES, lane_count, load, load_first, prefetch, store, store_first
+from ...runtime.sizes import ceil_div, round_up
+
+LANES = VECTOR_BYTES // 4
+LINE = 16  # floats in a cache line
+
+
+def lines_each(length: int, parts: int) -> int:
+    """The `length` to give `fetch_part`."""
+    return round_up(ceil_div(length, parts), LINE)
 
 
 @helper

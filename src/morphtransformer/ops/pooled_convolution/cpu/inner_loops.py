@@ -8,7 +8,9 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ...runtime.simd import I64, Vector, apart, broadcast, call_llvm, emits, vector_at
-from .plan import BLOCK, LANES, MOST_REGISTERS, TILE
+from .backward_plan import MOST_REGISTERS
+from .forward_plan import BLOCK, TILE
+from .frames import LANES
 
 _FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
@@ -39,11 +41,9 @@ def _add_product(builder: Any, total: Any, left: Any, right: Any) -> None:
 
 
 def _convolve(
-    builder: Any, registers: int, ring: Any, ring_mask: Any, first: Any, frame: Any, offsets: Any, filters: Any,
-    rows: Any, run: Any, pitch: Any,
-) -> None:  # fmt: skip
-    numbers = [builder.add(first, I64(pixel)) for pixel in range(TILE)]
-    corners = [builder.gep(frame, [_element(builder, offsets, number)]) for number in numbers]
+    builder: Any, registers: int, products: Any, frame: Any, offsets: Any, filters: Any, rows: Any, run: Any, pitch: Any
+) -> None:
+    corners = [builder.gep(frame, [_element(builder, offsets, I64(number))]) for number in range(TILE)]
     sums = [_zeros(builder, BLOCK // LANES) for _ in corners]
     running = cgutils.alloca_once_value(builder, filters)
     with cgutils.for_range(builder, rows) as row:
@@ -56,17 +56,16 @@ def _convolve(
                 value = broadcast(builder, _element(builder, corner, x), LANES)
                 for total, weight in zip(totals[:registers], weights, strict=True):
                     _add_product(builder, total, value, weight)
-    for number, totals in zip(numbers, sums, strict=True):
-        pixel = builder.gep(ring, [builder.mul(builder.and_(number, ring_mask), I64(BLOCK))])
+    for number, totals in enumerate(sums):
         for half, total in enumerate(totals):
-            _store(builder, pixel, I64(half * LANES), builder.load(total))
+            _store(builder, products, I64(number * BLOCK + half * LANES), builder.load(total))
 
 
 @intrinsic
 def convolve_tile(typer: Any, arguments: Any) -> Any:
-    """A `BLOCK` of channels for the `TILE` pixels of the map from `first` on, into the ring.
+    """A `BLOCK` of channels for a `TILE` of places in the frame.
 
-    `arguments` are the number of channels that are left, and then those of `_convolve` from the ring on.
+    `arguments` are the number of channels that are left, and then those of `_convolve` from `products` on.
     """
 
     @apart(always=True)

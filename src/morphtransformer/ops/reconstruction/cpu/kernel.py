@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
-from ...runtime.simd import pointer, record_at, shifted, take_ticket
-from ...runtime.threads import FIRST_FREE_COUNTER, NEXT_TASK, NEXT_THREAD, call_record
+from ...runtime.simd import pointer, record_at, shifted
+from ...runtime.threads import FIRST_FREE_COUNTER, NEXT_THREAD, call_record
+from ...runtime.tickets import own_tasks, take_ticket
 from .flood import flood
 from .keys import from_key, higher, to_key
 from .sweeps import sweep_while_it_pays
@@ -67,10 +68,7 @@ def spread_kernel(bits: int) -> Any:
         plan = record_at(call.plan, PLAN)
         heap = pointer(call.scratch + take_ticket(counters, NEXT_THREAD) * plan.queue_bytes, np.int64)
         code, count = (key(plan.negative), key(plan.flip)), plan.pixels
-        while True:
-            image = take_ticket(counters, NEXT_TASK)
-            if image >= plan.images:
-                break
+        for image in own_tasks(counters, plan.images):
             seed, mask = (
                 shifted(pointer(call.seed, key), image * count),
                 shifted(pointer(call.mask, key), image * count),
