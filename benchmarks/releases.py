@@ -7,56 +7,81 @@ Training is two epochs on CIFAR-10, and the small CNN takes a turn too: in plain
 """
 
 import argparse
-import json
+import contextlib
+import functools
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from common import RESULTS, race, record
+import torch
+from common import RESULTS, record, seconds
 
 import morphtransformer as mt
 
-ARRAYS = [(1, 32), (2048, 32), (1024, 64), (512, 128), (128, 224)]  # images, and pixels a side
+ARRAYS = [(1, 32), (1, 224), (1024, 32), (512, 64), (300, 100), (256, 128), (100, 224)]  # images, and pixels a side
 CNNS = "small_cnn", "small_cnn_on_our_kernels"
-TURNS = {"predicting": 4, "training": 1}
+TURNS = {"predicting": 15, "training": 1}
+JOBS = {"predicting": {f"ms to predict {count} of {side} pixels": (count, side) for count, side in ARRAYS}}
+JOBS["training"] = {"seconds an epoch": ()}
+SETTLING_SECONDS = 0.05  # the threads of the contender before are still spinning
 
 
-def predicting(model: str, work: Path) -> dict[str, float]:
-    taken = {}
-    for count, side in ARRAYS:
-        images = np.random.default_rng(0).integers(256, size=(max(count, 30), side, side, 3), dtype=np.uint8)
-        labelled = images[:30], np.arange(30) % 3
-        classifier = mt.train(labelled, work / f"{count}-{side}", model=model, epochs=1, image_size=side, device="cpu")
-        taken |= race({f"ms to predict {count} of {side} pixels": lambda c=classifier, x=images[:count]: c.predict(x)})
-    return taken
+def predicting(model: str, work: Path, count: int, side: int) -> Callable[[], float]:
+    images = np.random.default_rng(0).integers(256, size=(max(count, 30), side, side, 3), dtype=np.uint8)
+    classifier = mt.train((images[:30], np.arange(30) % 3), work, model=model, epochs=1, image_size=side, device="cpu")
+    predict = functools.partial(classifier.predict, images[:count])
+    predict()
+    return lambda: 1000 * seconds(predict, repeats=40 if count == 1 else 1)
 
 
-def training(model: str, work: Path) -> dict[str, float]:
+def training(model: str, work: Path) -> Callable[[], float]:
     if model != "morph_nano":
         import baselines  # noqa: F401 (it needs this release)
     settings = {"model": model, "device": "cpu"}
     noise = np.random.default_rng(0).integers(256, size=(320, 32, 32, 3), dtype=np.uint8), np.arange(320) % 10
     mt.train(noise, work / "warm", epochs=3, batch_size=256, **settings)  # compiles
-    return {"seconds an epoch": mt.train("cifar10", work / "run", epochs=2, **settings).metrics["train_seconds"] / 2}
+    return lambda: mt.train("cifar10", tempfile.mkdtemp(dir=work), epochs=2, **settings).metrics["train_seconds"] / 2
 
 
-def in_own_process(part: str, model: str, source: Path) -> dict[str, float]:
-    command = [sys.executable, __file__, source, part, "--as", model]
-    return json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(source)}).splitlines()[-1])
+def serve(part: str, model: str) -> None:
+    """Answer each job's name with one timing of it."""
+    prepare, ready, answers = {"predicting": predicting, "training": training}[part], {}, sys.stdout
+    with tempfile.TemporaryDirectory() as work, contextlib.redirect_stdout(sys.stderr):
+        for job in map(str.strip, sys.stdin):
+            if job not in ready:
+                ready[job] = prepare(model, Path(work, str(len(ready))), *JOBS[part][job])
+            time.sleep(SETTLING_SECONDS)
+            print(ready[job](), file=answers, flush=True)
+
+
+def contender(part: str, model: str, source: Path) -> subprocess.Popen:
+    """Two releases cannot share a process. Theirs stay open, so that turns are short and a slow spell hits both."""
+    command, paths = [sys.executable, __file__, source, part, "--as", model], {"PYTHONPATH": str(source)}
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | paths)
+
+
+def timing(process: subprocess.Popen, job: str) -> float:
+    print(job, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
 
 
 def compare(part: str, other: Path) -> None:
     own = Path(mt.__file__).parent.parent
     contenders = {"ours": ("morph_nano", own), "other_release": ("morph_nano", other)}
     contenders |= {name: (name, own) for name in CNNS if part == "training"}
-    turns = [{name: in_own_process(part, *each) for name, each in contenders.items()} for _ in range(TURNS[part])]
-    for what in turns[0]["ours"]:
-        medians = {name: statistics.median(turn[name][what] for turn in turns) for name in contenders}
-        record(RESULTS / "releases.csv", {"what": what} | medians, ("what",))
+    with contextlib.ExitStack() as stack:
+        processes = {name: stack.enter_context(contender(part, *each)) for name, each in contenders.items()}
+        for job in JOBS[part]:
+            turns = [{name: timing(each, job) for name, each in processes.items()} for _ in range(TURNS[part])]
+            medians = {name: statistics.median(turn[name] for turn in turns) for name in contenders}
+            row = {"what": job, "instructions": torch.backends.cpu.get_cpu_capability()} | medians
+            record(RESULTS / "releases.csv", row, ("what", "instructions"))
 
 
 if __name__ == "__main__":
@@ -67,7 +92,6 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     for part in arguments.parts:
         if arguments.model:
-            with tempfile.TemporaryDirectory() as work:
-                print(json.dumps({"predicting": predicting, "training": training}[part](arguments.model, Path(work))))
+            serve(part, arguments.model)
         else:
             compare(part, arguments.source)

@@ -101,8 +101,10 @@ class Predictor(nn.Module):
     def in_batches(self, work: Callable[[Tensor], tuple[Tensor, ...]], stored: Tensor) -> list[Tensor]:
         """For any number of images on the CPU."""
         keep_freed_memory()
-        self.eval()
-        results = [work(part.to(self.device)) for part in stored.split(self.batch_size)]
+        if any(module.training for module in self.modules()):  # quicker than setting them all
+            self.eval()
+        batches = max(1, round(len(stored) / self.batch_size))  # a short last one would cost as much to start
+        results = [work(part.to(self.device)) for part in stored.tensor_split(batches)]
         return [torch.cat(parts).cpu() for parts in zip(*results, strict=True)]
 
     def answers(self, stored: Tensor) -> Answers:

@@ -1,4 +1,4 @@
-"""Pairs of layers that a CPU runs as one operator. What that cannot do is left to the layers."""
+"""Runs of layers that a CPU runs as one operator. What that cannot do is left to the layers."""
 
 from typing import Any
 
@@ -8,15 +8,19 @@ from torch import Tensor, nn
 from ..nn import Dilation2d
 from ..ops.normed_silu.eager import moments, normed_silu
 from ..ops.pooled_convolution.eager import pooled_convolution
+from ..ops.pooled_convolution.geometry import Norm
 from ..ops.shortcuts import is_tracked, takes
 
 _LEAST_VALUES = 1 << 15  # the layers are quicker to start
 
 
+def _is_real(x: Tensor) -> bool:
+    """Asked first, since a tracer must not see the questions about sizes."""
+    return type(x) is Tensor and x.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+
+
 def _is_worthwhile(x: Tensor) -> bool:
-    """The cheap questions come first, for the sake of small calls. A tracer must not see the one about the size."""
-    is_real = type(x) is Tensor and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
-    return is_real and x.numel() >= _LEAST_VALUES and takes(x)
+    return _is_real(x) and x.numel() >= _LEAST_VALUES and x.dim() == 4
 
 
 def _is_plain(layer: nn.Module, kind: type[nn.Module]) -> bool:
@@ -64,12 +68,18 @@ def convolved_and_pooled(x: Tensor, conv: Any, pool: Any) -> Tensor:
     return pool(conv(x))
 
 
-def _suits(x: Tensor, norm: Any) -> bool:
+def _is_norm(norm: Any) -> bool:
     return (
         _is_plain(norm, nn.BatchNorm2d)
         and norm.track_running_stats
         and norm.running_mean is not None
         and norm.running_var is not None
+    )
+
+
+def _suits(x: Tensor, norm: Any) -> bool:
+    return (
+        _is_norm(norm)
         and x.shape[1] == norm.num_features < x.numel()
         and x.is_contiguous(memory_format=torch.channels_last)
     )
@@ -95,3 +105,31 @@ def normed_and_activated(x: Tensor, norm: Any, act: nn.Module, is_spare: bool = 
                 _track(norm, mean, variance, x.numel() // x.shape[1])
             return normed_silu(x, weight, bias, mean, variance, norm.eps, is_spare)
     return act(norm(x))
+
+
+def in_one_pass(
+    x: Tensor, weight: Tensor, norm: Any, act: nn.Module, step: tuple[int, ...] = (1, 1),
+    padding: tuple[int, ...] = (0, 0), pool: Any = None,
+) -> Tensor | None:  # fmt: skip
+    """A convolution, any dilation, a norm and a SiLU, if nothing is learning. Otherwise None."""
+    if norm.training or not (_is_real(x) and _is_norm(norm) and _is_plain(act, nn.SiLU)):
+        return None
+    element, stride = (None, (1, 1)) if pool is None else (pool.weight, pool.stride)
+    terms = Norm(norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps)
+    vectors = [each for each in terms[:4] if each is not None]
+    tensors = x, weight, *vectors, *([] if element is None else [element])
+    if is_tracked(*tensors) or not (takes(*tensors) and _gives_channels_last(x, weight)):
+        return None
+    if any(each.shape != weight.shape[:1] for each in vectors):
+        return None
+    return pooled_convolution(x, weight, element, step, padding, stride, terms)
+
+
+def entered(x: Tensor, conv: Any, pool: Any, norm: nn.Module, act: nn.Module) -> Tensor:
+    """The four layers in turn."""
+    may_fuse = not norm.training and _is_real(x) and _is_dense_convolution(conv)
+    if may_fuse and ((pools := _is_hard_pool(pool)) or _is_plain(pool, nn.Identity)):
+        output = in_one_pass(x, conv.weight, norm, act, conv.stride, conv.padding, pool if pools else None)
+        if output is not None:
+            return output
+    return normed_and_activated(convolved_and_pooled(x, conv, pool), norm, act)

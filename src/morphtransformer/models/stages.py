@@ -8,7 +8,7 @@ from torch.nn import functional
 from ..nn import Dilation2d
 from .architecture import Architecture
 from .mixers import Attention, Mixer, convolution, norm, start_elements
-from .shortcuts import convolved_and_pooled, normed_and_activated
+from .shortcuts import entered, normed_and_activated
 
 _QUIET_START = 0.1  # a block that starts near the identity learns sooner
 
@@ -101,7 +101,7 @@ class Entry(nn.Module):
         if self.shortened_stride:  # without that pixel, a side must not round to one output fewer
             below, right = (int(side % self.shortened_stride == 1) for side in x.shape[2:])
             x = functional.pad(x, (0, right, 0, below)) if below or right else x
-        return normed_and_activated(convolved_and_pooled(x, self.conv, self.pool), self.norm, self.act)
+        return entered(x, self.conv, self.pool, self.norm, self.act)
 
 
 class Stage(nn.Module):

@@ -11,7 +11,7 @@ from torch.nn import functional
 from ..nn import Dilation2d
 from .architecture import Architecture
 from .mixers import convolution, norm
-from .shortcuts import convolved_and_pooled, normed_and_activated
+from .shortcuts import entered, in_one_pass, normed_and_activated
 from .tracer import Tracer
 
 _STRIDED_WIDTH = 24
@@ -55,6 +55,8 @@ class Whitening(Stem):
             x = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), "replicate")
         if self.norm.training:
             return normed_and_activated(functional.conv2d(x, self.filters), self.norm, self.act, is_spare=True)
+        if (output := in_one_pass(x, self.filters, self.norm, self.act)) is not None:
+            return output
         mean, variance = cast(Tensor, self.norm.running_mean), cast(Tensor, self.norm.running_var)
         scale = (variance + self.norm.eps).rsqrt()  # folded in, the norm saves a pass over the largest map
         x = functional.conv2d(x, self.filters * scale[:, None, None, None], -mean * scale)
@@ -97,7 +99,7 @@ class Strided(Stem):
             grey = x if self.is_grey else _grey(x)
             x = torch.cat([x, *(gain * _residue(grey, side) for side, gain in _RESIDUE_GAINS.items())], 1)
             x = x.contiguous(memory_format=torch.channels_last)
-        x = normed_and_activated(convolved_and_pooled(x, self.conv, self.pool), self.norm, self.act)
+        x = entered(x, self.conv, self.pool, self.norm, self.act)
         return x + self.tracer(images) if self.tracer else x
 
 

@@ -28,8 +28,8 @@ def takes(images: Tensor, *others: Tensor) -> bool:
     )
 
 
-def is_tracked(*tensors: Tensor) -> bool:
-    return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+def is_tracked(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(tensor is not None and tensor.requires_grad for tensor in tensors)
 
 
 def is_plain_backward(grad: Tensor) -> bool:

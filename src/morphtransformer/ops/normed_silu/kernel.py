@@ -4,18 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ..runtime.activation import sigmoid
 from ..runtime.compiler import compiled, helper
-from ..runtime.simd import (
-    exp_of_nonpositive,
-    if_greater,
-    lane_count,
-    load_first,
-    pointer,
-    record_at,
-    shifted,
-    splat,
-    store_up_to,
-)
+from ..runtime.simd import lane_count, load_first, pointer, record_at, shifted, splat, store_up_to
 from ..runtime.threads import call_record
 from ..runtime.tickets import own_tasks
 
@@ -27,13 +18,6 @@ CORRECTION = 3  # output = output * table[1] - table[2] - c * table[3]
 
 CALL = call_record("sweep tasks pixels channels task_pixels input grad output table sums")
 _BLOCK = 16  # pixels, for which a register of channels keeps its constants
-
-
-@helper
-def _sigmoid(z: Any) -> Any:
-    zero, one = splat(np.float32(0)), splat(np.float32(1))
-    small = exp_of_nonpositive(if_greater(z, zero, zero - z, z))
-    return if_greater(z, zero, one, small) / (one + small)
 
 
 @helper
@@ -61,7 +45,7 @@ def _sweep(call: Any, channel: int, start: int, end: int) -> Any:
             result = load_first(output, at, count) * scale - shift - centred * load_first(table, 3 * pitch, count)
         else:
             z = centred * scale + shift
-            gate = _sigmoid(z)
+            gate = sigmoid(z)
             result = z * gate
             if sweep == SLOPES:
                 result = load_first(grad, at, count) * (gate + result * (one - gate))

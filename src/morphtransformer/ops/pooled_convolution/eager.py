@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from ...functional import dilation2d
 from ..shortcuts import gradients_of, is_plain_backward, is_tracked, kernels_of
-from .geometry import Geometry
+from .geometry import Geometry, Norm
 
 _MOST_TAPS = 127  # a winner is a byte
 _MOST_KERNEL_TAPS = 6  # Winograd's points
@@ -22,7 +22,7 @@ _REGISTER = 16  # values, by which each pixel of that copy may be padded if the 
 class _PooledConvolution(Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, weight: Tensor, element: Tensor, geometry: Geometry) -> Tensor | None:
-        if (found := kernels_of(__package__).forward(input, weight, element, geometry, True)) is None:
+        if (found := kernels_of(__package__).forward(input, weight, element, None, geometry, True)) is None:
             return None
         ctx.save_for_backward(input, weight, element, found[1])
         ctx.geometry = geometry
@@ -44,19 +44,21 @@ class _PooledConvolution(Function):
 
 
 def pooled_convolution(
-    input: Tensor, weight: Tensor, element: Tensor, step: tuple[int, ...], padding: tuple[int, ...],
-    stride: tuple[int, ...],
+    input: Tensor, weight: Tensor, element: Tensor | None, step: tuple[int, ...], padding: tuple[int, ...],
+    stride: tuple[int, ...], norm: Norm | None = None,
 ) -> Tensor | None:  # fmt: skip
     """`dilation2d(conv2d(input, weight, None, step, padding), element, stride, groups=outputs)`, or None.
 
-    The tensors are ones that `shortcuts.takes`.
+    The tensors are ones that `shortcuts.takes`. With a `norm`, that and a SiLU follow, no gradient may be tracked, and
+    there need be no element.
     """
-    geometry = Geometry(input.shape[1:], len(weight), weight.shape[2:], step, padding, element.shape[2:], stride)
-    tracked = is_tracked(input, weight, element)
+    element_size = (len(weight), 1, 1, 1) if element is None else element.shape
+    geometry = Geometry(input.shape[1:], len(weight), weight.shape[2:], step, padding, element_size[2:], stride)
+    tracked = norm is None and is_tracked(input, weight, element)
     if (
         (tracked and len(input) < torch.get_num_threads())  # in the backward pass each takes whole images
         or weight.shape[1] != input.shape[1]
-        or element.shape[:2] != (len(weight), 1)
+        or element_size[:2] != (len(weight), 1)
         or min(*input.shape, *geometry.convolved_size) < 1
         or geometry.taps > _MOST_TAPS
         or geometry.kernel_taps > _MOST_KERNEL_TAPS
@@ -67,5 +69,5 @@ def pooled_convolution(
     input = input.contiguous(memory_format=torch.channels_last)
     if tracked:
         return _PooledConvolution.apply(input, weight, element, geometry)
-    found = kernels_of(__package__).forward(input, weight, element, geometry, False)
+    found = kernels_of(__package__).forward(input, weight, element, norm, geometry, False)
     return None if found is None else found[0]

@@ -2,23 +2,18 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from ...runtime.sizes import round_up
+from ...runtime.sizes import ceil_div, round_up
 from ...runtime.threads import address_of, launch, scratch, with_huge_pages
-from ..geometry import Geometry
+from ..geometry import Geometry, Norm
 from .backward import backward_kernel
 from .backward_plan import backward_plan
+from .constants import constants_of, padded, remembered_constants
 from .forward import NOT_FINITE, forward_kernel
 from .forward_plan import BLOCK, forward_plan
-from .winograd import filter_mixture
 
 _TASKS_PER_THREAD = 4  # evens out threads that start late or run slowly
-
-
-def _padded(tensor: Tensor, length: int) -> Tensor:
-    """Along its last axis, with zeros."""
-    return tensor if tensor.shape[-1] == length else functional.pad(tensor, (0, length - tensor.shape[-1]))
+_PRODUCTS_PER_THREAD = 1 << 12
 
 
 def _empty_images(*size: int) -> Tensor:
@@ -29,29 +24,20 @@ def _tasks_for(threads: int) -> int:
     return threads * _TASKS_PER_THREAD if threads > 1 else 1
 
 
-def _filters(weight: Tensor, geometry: Geometry, outputs: int) -> Tensor:
-    """`[blocks, points * phases, columns * channels * BLOCK]`. No setting of torch lowers the precision of doubles."""
-    blocks = _padded(weight.permute(2, 3, 1, 0), outputs).unflatten(3, (-1, BLOCK)).movedim(3, 0)
-    rows = blocks.to(torch.float64, memory_format=torch.contiguous_format).flatten(2)
-    mixture = filter_mixture(geometry.kernel[0], geometry.step[0])
-    return torch.bmm(mixture.expand(len(rows), -1, -1), rows).float()
-
-
 def forward(
-    input: Tensor, weight: Tensor, element: Tensor, geometry: Geometry, track: bool
+    input: Tensor, weight: Tensor, element: Tensor | None, norm: Norm | None, geometry: Geometry, track: bool
 ) -> tuple[Tensor, Tensor | None] | None:
     """The output and, to `track`, its winners. None if the map holds a value that is not finite."""
     plan, count, outputs = forward_plan(geometry), len(input), round_up(geometry.outputs, BLOCK)
-    filters = _filters(weight, geometry, outputs)
-    heights = _padded(element.flatten(1).mT, outputs).contiguous()
+    constants = (constants_of if track else remembered_constants)(weight, element, norm, geometry.step[0])
     output = _empty_images(count, geometry.outputs, *geometry.output_size)
     winners = input.new_empty((count, *geometry.output_size, outputs), dtype=torch.int8) if track else None
     height = geometry.output_size[0]
-    threads = min(count * height, torch.get_num_threads())
+    threads = min(count * height, ceil_div(count * geometry.products, _PRODUCTS_PER_THREAD), torch.get_num_threads())
     # Few images are shared out by rows, in the fewest tasks: each convolves a band again where it starts.
     sharing = (count, height, _tasks_for(threads)) if count >= _tasks_for(threads) else (count * height, 1, threads)
     buffers = scratch(threads * plan.scratch_bytes)
-    tensors = map(address_of, (input, filters, heights, output, winners))
+    tensors = map(address_of, (input, *constants, output, winners))
     seen = launch(forward_kernel(), threads, plan.record.address, buffers.data_ptr(), *sharing, *tensors)
     return None if seen[NOT_FINITE] else (output, winners)
 
@@ -63,7 +49,7 @@ def backward(
     plan, count, (rows, columns) = backward_plan(geometry, spreads), len(input), geometry.kernel
     threads = min(count, torch.get_num_threads())
     tasks = min(count, _tasks_for(threads))
-    filters = _padded(weight.permute(0, 2, 3, 1), plan.depth).contiguous() if spreads else None
+    filters = padded(weight.permute(0, 2, 3, 1), plan.depth).contiguous() if spreads else None
     grad_input = _empty_images(*input.shape) if spreads else None
     filter_sums = input.new_zeros((tasks, geometry.outputs, rows, plan.padded_run))
     element_sums = input.new_zeros((tasks, geometry.taps, winners.shape[-1]))

@@ -16,7 +16,7 @@ from .windows import dilate_row
 from .winograd import POINTS, mix_rows, unmix
 
 NOT_FINITE = FIRST_FREE_COUNTER
-CALL = call_record("plan scratch pieces piece_rows tasks input filters element output winners")
+CALL = call_record("plan scratch pieces piece_rows tasks input filters element norm output winners")
 
 
 @helper

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from ...runtime.activation import sigmoid
 from ...runtime.compiler import helper
 from ...runtime.simd import if_greater, load, pointer, shifted, splat, store_up_to
 from .forward_plan import WINDOWS
@@ -34,6 +35,18 @@ def _leaders(ring: Any, element: Any, taps: Any) -> Any:
 
 
 @helper
+def _silu(leader: Any, mean: Any, scale: Any, bias: Any) -> Any:
+    normed = (leader[0] - mean) * scale + bias
+    return normed * sigmoid(normed), leader[1]
+
+
+@helper
+def _activated(leaders: Any, norm: Any, pitch: int) -> Any:
+    (first, second, third, fourth), terms = leaders, (load(norm, 0), load(norm, pitch), load(norm, 2 * pitch))
+    return _silu(first, *terms), _silu(second, *terms), _silu(third, *terms), _silu(fourth, *terms)
+
+
+@helper
 def _dilate_row(call: Any, plan: Any, own: Any, image: int, y: int, tracks: bool) -> Any:
     output, winners = pointer(call.output, np.float32), pointer(call.winners, np.int8)
     outputs, pitch, width = plan.outputs, plan.padded_outputs, plan.output_width
@@ -45,6 +58,8 @@ def _dilate_row(call: Any, plan: Any, own: Any, image: int, y: int, tracks: bool
     for x in range(0, width, WINDOWS):
         for channel in range(0, outputs, LANES):
             leaders, heights = _leaders(shifted(own, x * apart + channel), shifted(element, channel), taps)
+            if call.norm and not tracks:
+                leaders = _activated(leaders, shifted(pointer(call.norm, np.float32), channel), pitch)
             total, pixel = total + heights, first_pixel + x
             for best, winner in leaders:
                 if pixel < first_pixel + width:

@@ -1,0 +1,15 @@
+"""The logistic function, on a register of float32."""
+
+from typing import Any
+
+import numpy as np
+
+from .compiler import helper
+from .simd import exp_of_nonpositive, if_greater, splat
+
+
+@helper
+def sigmoid(z: Any) -> Any:
+    zero, one = splat(np.float32(0)), splat(np.float32(1))
+    small = exp_of_nonpositive(if_greater(z, zero, zero - z, z))
+    return if_greater(z, zero, one, small) / (one + small)
