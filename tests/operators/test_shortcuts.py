@@ -2,6 +2,7 @@
 
 import copy
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from morphtransformer.models import shortcuts
 from morphtransformer.nn import Dilation2d
 from morphtransformer.ops.pooled_convolution.eager import pooled_convolution
 
+MLP_LAYERS = "expand", "norm", "act", "reduce"
+
 
 def images(*size):
     return torch.randn(size).contiguous(memory_format=torch.channels_last)
@@ -33,7 +36,7 @@ def whole_numbers(rng, *size):
 def test_a_pooled_convolution_and_its_gradients_are_brute_forces(seed, threads, spreads):
     rng = np.random.default_rng(seed)
     inputs, outputs = rng.choice([1, 3, 16, 21, 40]), rng.choice([1, 7, 24, 32, 50]).item()
-    kernel, element, step, stride = (tuple(rng.integers(1, most, 2).tolist()) for most in (5, 5, 3, 4))
+    kernel, element, step, stride = (tuple(rng.integers(1, most, 2).tolist()) for most in (7, 5, 4, 4))
     padding, size = tuple(rng.integers(0, 3, 2).tolist()), rng.integers(kernel, 22)
     x = whole_numbers(rng, threads + rng.integers(6), inputs, *size).requires_grad_(spreads)
     weight = whole_numbers(rng, outputs, inputs, *kernel).requires_grad_()
@@ -46,6 +49,68 @@ def test_a_pooled_convolution_and_its_gradients_are_brute_forces(seed, threads, 
         assert_close(*(torch.autograd.grad(each, sources, grad) for each in (found, expected)), rtol=0, atol=0)
         with torch.no_grad():
             assert torch.equal(pooled_convolution(x, weight, heights, step, padding, stride), expected)
+    with devices.threads(5), torch.no_grad():  # they share one image's rows
+        assert torch.equal(pooled_convolution(x[:1], weight, heights, step, padding, stride), expected[:1])
+
+
+def settled_norm(channels, affine):
+    norm = nn.BatchNorm2d(channels, eps=0.01, affine=affine).eval()
+    for each in (norm.running_mean, *norm.parameters()):
+        each.data.normal_()
+    norm.running_var.uniform_(0.1, 3)
+    return norm
+
+
+def in_double(layers, x):
+    return copy.deepcopy(nn.Sequential(*layers)).double()(x.double()).float()
+
+
+@given(st.integers(0, 2**30), st.integers(1, 3), st.booleans(), st.booleans())
+@torch.no_grad()
+def test_a_whole_entry_is_its_layers(seed, threads, pools, affine):
+    rng = np.random.default_rng(seed)
+    inputs, outputs = rng.choice([3, 16, 21]).item(), rng.choice([1, 24, 50]).item()
+    kernel, step = rng.integers(1, 7).item(), rng.integers(1, 3).item()
+    conv = nn.Conv2d(inputs, outputs, kernel, step, kernel // 2, bias=False)
+    pool = Dilation2d(outputs, outputs, 3, 2, groups=outputs) if pools else nn.Identity()
+    layers = conv, pool, settled_norm(outputs, affine), nn.SiLU()
+    x = images(rng.integers(1, 14), inputs, *rng.integers(2, 20, 2))
+    expected = in_double(layers, x)
+    with devices.threads(threads), mock.patch.object(functional, "conv2d", None):
+        assert_close(shortcuts.entered(x, *layers), expected, rtol=1e-4, atol=1e-4)
+
+
+@given(st.integers(0, 2**30), st.integers(1, 3), st.booleans())
+@torch.no_grad()
+def test_a_residual_mlp_is_its_layers(seed, threads, affine):
+    rng = np.random.default_rng(seed)
+    width, hidden = rng.choice([1, 5, 16, 40, 64], 2).tolist()
+    expand, reduce = nn.Conv2d(width, hidden, 1, bias=False), nn.Conv2d(hidden, width, 1, bias=False)
+    layers, size = (expand, settled_norm(hidden, affine), nn.SiLU(), reduce), rng.integers(1, 8, 3)
+    x, residual = (images(size[0], width, *size[1:]) for _ in range(2))
+    expected = residual + in_double(layers, x)
+    with devices.threads(threads), mock.patch.object(functional, "conv2d", None):
+        assert_close(shortcuts.through_mlp(x, residual, *layers), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("side", [32, 64, 128])
+@torch.no_grad()
+def test_a_prediction_follows_every_change_to_the_weights(side):
+    model, x = create_model("morph_nano", img_size=side, widths=(8, 16, 16)).eval(), torch.randn(2, 3, side, side)
+    for tensor in (each for each in model.state_dict().values() if each.is_floating_point()):
+        model(x)
+        tensor.numpy()[-1] += 0.5  # unseen by torch
+        assert_close(model(x), in_double([model], x), rtol=1e-4, atol=1e-4)
+
+
+@torch.no_grad()
+def test_an_image_is_unchanged_by_its_neighbours():
+    model, x = create_model("morph_nano", img_size=36).eval(), torch.randn(3, 3, 36, 36)
+    before = model(x)
+    x[1] = 1e20
+    assert torch.equal(model(x)[::2], before[::2])
+    x[1] = math.nan
+    assert_close(model(x), before.index_fill(0, torch.tensor(1), math.nan), equal_nan=True)
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
@@ -146,23 +211,27 @@ def test_a_network_has_the_derivatives_of_its_layers(use, size, monkeypatch):
     assert (found - expected).norm() < 0.01 * expected.norm()  # rounding can change a close winner
 
 
+@pytest.mark.parametrize("learns", [True, False])
 @pytest.mark.parametrize("channels", [1, 3])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_maps_have_the_layout_of_the_layers(channels, layout, monkeypatch):
+def test_maps_have_the_layout_of_the_layers(channels, layout, learns, monkeypatch):
     model = create_model("morph_nano", in_chans=channels, img_size=128).to(memory_format=layout)
-    x = torch.randn(4, channels, 128, 128)
+    model, x = model.train(learns).requires_grad_(learns), torch.randn(4, channels, 128, 128)
     with devices.threads(1):
         found = [each.stride() for each in model.feature_maps(x)]
     monkeypatch.setattr(shortcuts, "takes", lambda *_: False)
     assert found == [each.stride() for each in model.feature_maps(x)]
 
 
-@pytest.mark.parametrize("name", ["conv", "pool", "norm", "act"])
-def test_a_hook_on_one_of_the_layers_is_called(name):
-    model, seen = create_model("morph_nano", img_size=32), []
-    getattr(model.stages[0].entry, name).register_forward_hook(lambda *call: seen.append(call[2].shape[1]))
+@pytest.mark.parametrize("learns", [True, False])
+@pytest.mark.parametrize(
+    "name", ["entry.conv", "entry.pool", "entry.norm", "entry.act", *(f"block0.mix.{each}" for each in MLP_LAYERS)]
+)
+def test_a_hook_on_one_of_the_layers_is_called(name, learns):
+    model, seen = create_model("morph_nano", img_size=32).train(learns).requires_grad_(learns), []
+    model.stages[1].get_submodule(name).register_forward_hook(lambda *call: seen.append(len(call[2])))
     model(torch.randn(16, 3, 32, 32))
-    assert seen == [32]
+    assert seen == [16]
 
 
 def test_plain_torch_can_be_asked_for(monkeypatch):

@@ -27,6 +27,10 @@ def inference_batch_size(shape: tuple[int, ...], device: torch.device) -> int:
     return min(most, max(4, pixels // math.prod(shape[:2])))
 
 
+def _is_training(module: nn.Module | None) -> bool:
+    return module is not None and (module.training or any(map(_is_training, module._modules.values())))
+
+
 class Answers(NamedTuple):
     probabilities: Tensor
     unfamiliar: Tensor
@@ -101,7 +105,7 @@ class Predictor(nn.Module):
     def in_batches(self, work: Callable[[Tensor], tuple[Tensor, ...]], stored: Tensor) -> list[Tensor]:
         """For any number of images on the CPU."""
         keep_freed_memory()
-        if any(module.training for module in self.modules()):  # quicker than setting them all
+        if _is_training(self):  # quicker than setting every layer
             self.eval()
         batches = max(1, round(len(stored) / self.batch_size))  # a short last one would cost as much to start
         results = [work(part.to(self.device)) for part in stored.tensor_split(batches)]

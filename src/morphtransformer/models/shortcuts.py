@@ -6,12 +6,13 @@ import torch
 from torch import Tensor, nn
 
 from ..nn import Dilation2d
+from ..ops import mlp
 from ..ops.normed_silu.eager import moments, normed_silu
 from ..ops.pooled_convolution.eager import pooled_convolution
-from ..ops.pooled_convolution.geometry import Norm
-from ..ops.shortcuts import is_tracked, takes
+from ..ops.shortcuts import Norm, is_tracked, kernels_of, takes
 
 _LEAST_VALUES = 1 << 15  # the layers are quicker to start
+_MOST_MLP_WEIGHTS = 1 << 19
 
 
 def _is_real(x: Tensor) -> bool:
@@ -107,20 +108,25 @@ def normed_and_activated(x: Tensor, norm: Any, act: nn.Module, is_spare: bool = 
     return act(norm(x))
 
 
+def _settled(norm: Any, act: nn.Module, x: Tensor, weight: Tensor, *others: Tensor) -> Norm | None:
+    """The terms of a norm after a convolution by `weight`, if nothing is learning and a kernel takes every tensor."""
+    if not (_is_norm(norm) and _is_plain(act, nn.SiLU)):
+        return None
+    terms = Norm(norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps)
+    vectors = [each for each in terms if isinstance(each, Tensor)]
+    tensors = x, weight, *others, *vectors
+    fits = all(each.shape == weight.shape[:1] for each in vectors)
+    return terms if fits and not is_tracked(*tensors) and takes(*tensors) else None
+
+
 def in_one_pass(
-    x: Tensor, weight: Tensor, norm: Any, act: nn.Module, step: tuple[int, ...] = (1, 1),
+    x: Tensor, weight: Tensor, norm: nn.Module, act: nn.Module, step: tuple[int, ...] = (1, 1),
     padding: tuple[int, ...] = (0, 0), pool: Any = None,
 ) -> Tensor | None:  # fmt: skip
     """A convolution, any dilation, a norm and a SiLU, if nothing is learning. Otherwise None."""
-    if norm.training or not (_is_real(x) and _is_norm(norm) and _is_plain(act, nn.SiLU)):
-        return None
     element, stride = (None, (1, 1)) if pool is None else (pool.weight, pool.stride)
-    terms = Norm(norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps)
-    vectors = [each for each in terms[:4] if each is not None]
-    tensors = x, weight, *vectors, *([] if element is None else [element])
-    if is_tracked(*tensors) or not (takes(*tensors) and _gives_channels_last(x, weight)):
-        return None
-    if any(each.shape != weight.shape[:1] for each in vectors):
+    terms = _is_real(x) and _settled(norm, act, x, weight, *([] if element is None else [element]))
+    if not (terms and _gives_channels_last(x, weight)):
         return None
     return pooled_convolution(x, weight, element, step, padding, stride, terms)
 
@@ -133,3 +139,23 @@ def entered(x: Tensor, conv: Any, pool: Any, norm: nn.Module, act: nn.Module) ->
         if output is not None:
             return output
     return normed_and_activated(convolved_and_pooled(x, conv, pool), norm, act)
+
+
+def _is_pointwise(conv: Any, inputs: int, outputs: int) -> bool:
+    is_simple = _is_dense_convolution(conv) and (conv.stride, conv.padding) == ((1, 1), (0, 0))
+    return is_simple and conv.weight.shape == (outputs, inputs, 1, 1)
+
+
+def _is_dense_last(x: Tensor) -> bool:
+    return x.dim() == 4 and x.numel() > 0 and x.is_contiguous(memory_format=torch.channels_last)
+
+
+def through_mlp(x: Tensor, residual: Tensor, expand: Any, norm: Any, act: nn.Module, reduce: Any) -> Tensor:
+    """`residual`, plus the four layers of `x`."""
+    if not norm.training and _is_real(x) and _is_dense_last(x) and _is_dense_last(residual) and _is_norm(norm):
+        width, hidden = x.shape[1], norm.num_features
+        if x.shape == residual.shape and _is_pointwise(expand, width, hidden) and _is_pointwise(reduce, hidden, width):
+            terms = _settled(norm, act, x, expand.weight, reduce.weight, residual)
+            if terms and hidden * width <= _MOST_MLP_WEIGHTS:
+                return kernels_of(mlp.__name__).residual_mlp(x, residual, expand.weight, terms, reduce.weight)
+    return residual + reduce(normed_and_activated(expand(x), norm, act))

@@ -8,7 +8,7 @@ from torch.nn import functional
 from ..nn import Dilation2d
 from .architecture import Architecture
 from .mixers import Attention, Mixer, convolution, norm, start_elements
-from .shortcuts import entered, normed_and_activated
+from .shortcuts import entered, through_mlp
 
 _QUIET_START = 0.1  # a block that starts near the identity learns sooner
 
@@ -25,7 +25,7 @@ class Mixing(nn.Module):
 
 
 class Mlp(nn.Module):
-    """Given a mixer, it also does the work of combining that mixer's channels."""
+    """Adds its result to its input. Given a mixer, it also does the work of combining that mixer's channels."""
 
     def __init__(self, width: int, ratio: float, mixer: nn.Module | None = None) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class Mlp(nn.Module):
         self.norm, self.act, self.reduce = norm(hidden), nn.SiLU(), convolution(hidden, width, 1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.reduce(normed_and_activated(self.expand(self.mixer(x)), self.norm, self.act))
+        return through_mlp(self.mixer(x), x, self.expand, self.norm, self.act, self.reduce)
 
 
 class PaperBlock(nn.Module):
@@ -51,7 +51,7 @@ class PaperBlock(nn.Module):
         x = x + self.mix(x)
         if self.attend is not None:
             x = x + self.attend(x)
-        return x + self.mlp(x)
+        return self.mlp(x)
 
 
 class Block(nn.Module):
@@ -67,7 +67,7 @@ class Block(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.attend is not None:
             x = x + self.attend(x)
-        return x + self.mix(x)
+        return self.mix(x)
 
 
 def block_kind(architecture: Architecture) -> type[PaperBlock | Block]:

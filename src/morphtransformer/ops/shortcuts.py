@@ -6,12 +6,22 @@ The layers themselves serve every other call, so these need no rule for a compil
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from .register import is_plain_call, is_plain_torch_asked_for
+
+
+class Norm(NamedTuple):
+    """A batch norm that goes by its running statistics."""
+
+    mean: Tensor
+    variance: Tensor
+    weight: Tensor | None
+    bias: Tensor | None
+    eps: float
 
 
 @functools.cache
@@ -22,7 +32,7 @@ def kernels_of(package: str) -> Any:
 def takes(images: Tensor, *others: Tensor) -> bool:
     return (
         is_plain_call(images, *others)
-        and all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in (images, *others))
+        and all(tensor.is_cpu and tensor.dtype is torch.float32 for tensor in (images, *others))
         and images.dim() == 4
         and not (torch.is_autocast_enabled("cpu") or is_plain_torch_asked_for())
     )

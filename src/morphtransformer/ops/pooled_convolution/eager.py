@@ -1,5 +1,6 @@
 """The operator, for plain eager calls. Whatever it declines is left to the two layers."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,8 +10,8 @@ from torch.autograd import Function
 from torch.nn import functional
 
 from ...functional import dilation2d
-from ..shortcuts import gradients_of, is_plain_backward, is_tracked, kernels_of
-from .geometry import Geometry, Norm
+from ..shortcuts import Norm, gradients_of, is_plain_backward, is_tracked, kernels_of
+from .geometry import Geometry, Pair
 
 _MOST_TAPS = 127  # a winner is a byte
 _MOST_KERNEL_TAPS = 6  # Winograd's points
@@ -43,28 +44,39 @@ class _PooledConvolution(Function):
         return *gradients_of(layers, (input, weight, element), ctx.needs_input_grad[:3], grad), None
 
 
+@functools.lru_cache(maxsize=256)
+def _geometry(
+    image: Pair, weight: Pair, element: Pair, steps: tuple[Pair, Pair, Pair], spreads: bool
+) -> Geometry | None:
+    """None for sizes that the kernels do not take."""
+    step, padding, stride = steps
+    geometry = Geometry(image, weight[0], weight[2:], step, padding, element[2:], stride)
+    is_declined = (
+        weight[1] != image[0]
+        or element[:2] != (weight[0], 1)
+        or min(*image, *geometry.convolved_size) < 1
+        or geometry.taps > _MOST_TAPS
+        or geometry.kernel_taps > _MOST_KERNEL_TAPS
+        or math.prod(weight) > _MOST_WEIGHTS
+        or (image[0] + _REGISTER * spreads) * math.prod(geometry.padded_size) > _MOST_VALUES
+    )
+    return None if is_declined else geometry
+
+
 def pooled_convolution(
-    input: Tensor, weight: Tensor, element: Tensor | None, step: tuple[int, ...], padding: tuple[int, ...],
-    stride: tuple[int, ...], norm: Norm | None = None,
+    input: Tensor, weight: Tensor, element: Tensor | None, step: Pair, padding: Pair, stride: Pair,
+    norm: Norm | None = None,
 ) -> Tensor | None:  # fmt: skip
     """`dilation2d(conv2d(input, weight, None, step, padding), element, stride, groups=outputs)`, or None.
 
     The tensors are ones that `shortcuts.takes`. With a `norm`, that and a SiLU follow, no gradient may be tracked, and
     there need be no element.
     """
-    element_size = (len(weight), 1, 1, 1) if element is None else element.shape
-    geometry = Geometry(input.shape[1:], len(weight), weight.shape[2:], step, padding, element_size[2:], stride)
+    element_size = (weight.shape[0], 1, 1, 1) if element is None else element.shape
+    geometry = _geometry(input.shape[1:], weight.shape, element_size, (step, padding, stride), input.requires_grad)
     tracked = norm is None and is_tracked(input, weight, element)
-    if (
-        (tracked and len(input) < torch.get_num_threads())  # in the backward pass each takes whole images
-        or weight.shape[1] != input.shape[1]
-        or element_size[:2] != (len(weight), 1)
-        or min(*input.shape, *geometry.convolved_size) < 1
-        or geometry.taps > _MOST_TAPS
-        or geometry.kernel_taps > _MOST_KERNEL_TAPS
-        or weight.numel() > _MOST_WEIGHTS
-        or (input.shape[1] + _REGISTER * input.requires_grad) * math.prod(geometry.padded_size) > _MOST_VALUES
-    ):
+    least_images = torch.get_num_threads() if tracked else 1  # in the backward pass a thread takes whole images
+    if geometry is None or input.shape[0] < least_images:
         return None
     input = input.contiguous(memory_format=torch.channels_last)
     if tracked:

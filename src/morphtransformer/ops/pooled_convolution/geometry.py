@@ -1,23 +1,11 @@
-"""The sizes of one call, and the norm that may follow it. Pairs are rows and columns."""
+"""The sizes of one call. Pairs are rows and columns."""
 
 import math
 from typing import NamedTuple
 
-from torch import Tensor
-
 from ..runtime.sizes import ceil_div
 
 Pair = tuple[int, ...]
-
-
-class Norm(NamedTuple):
-    """A batch norm that goes by its running statistics."""
-
-    mean: Tensor
-    variance: Tensor
-    weight: Tensor | None
-    bias: Tensor | None
-    eps: float
 
 
 class Geometry(NamedTuple):
@@ -51,11 +39,6 @@ class Geometry(NamedTuple):
     def kernel_taps(self) -> int:
         """The steps down that a filter spans."""
         return ceil_div(self.kernel[0], self.step[0])
-
-    @property
-    def products(self) -> int:
-        """In the convolution of an image."""
-        return self.image[0] * self.outputs * math.prod(self.kernel) * math.prod(self.convolved_size)
 
     @property
     def taps(self) -> int:

@@ -1,19 +1,23 @@
 """Laying tensors out for the kernels, and launching them. Images are channels-last and dense."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from ...runtime.sizes import ceil_div, round_up
+from ...runtime.layouts import in_blocks, norm_table, padded, remembered
+from ...runtime.products import BLOCK
+from ...runtime.sizes import round_up
 from ...runtime.threads import address_of, launch, scratch, with_huge_pages
-from ..geometry import Geometry, Norm
+from ...shortcuts import Norm
+from ..geometry import Geometry
 from .backward import backward_kernel
 from .backward_plan import backward_plan
-from .constants import constants_of, padded, remembered_constants
 from .forward import NOT_FINITE, forward_kernel
-from .forward_plan import BLOCK, forward_plan
+from .forward_plan import forward_plan
+from .winograd import mixed_filters
 
 _TASKS_PER_THREAD = 4  # evens out threads that start late or run slowly
-_PRODUCTS_PER_THREAD = 1 << 12
 
 
 def _empty_images(*size: int) -> Tensor:
@@ -24,16 +28,23 @@ def _tasks_for(threads: int) -> int:
     return threads * _TASKS_PER_THREAD if threads > 1 else 1
 
 
+def _constants(weight: Tensor, element: Tensor | None, step: int, *norm: Any) -> tuple[Tensor | None, ...]:
+    heights = weight.new_zeros(1, len(weight)) if element is None else element.flatten(1).mT
+    table = norm_table(Norm(*norm)) if norm else None
+    return mixed_filters(in_blocks(weight), step), padded(heights).contiguous(), table
+
+
 def forward(
     input: Tensor, weight: Tensor, element: Tensor | None, norm: Norm | None, geometry: Geometry, track: bool
 ) -> tuple[Tensor, Tensor | None] | None:
     """The output and, to `track`, its winners. None if the map holds a value that is not finite."""
-    plan, count, outputs = forward_plan(geometry), len(input), round_up(geometry.outputs, BLOCK)
-    constants = (constants_of if track else remembered_constants)(weight, element, norm, geometry.step[0])
-    output = _empty_images(count, geometry.outputs, *geometry.output_size)
-    winners = input.new_empty((count, *geometry.output_size, outputs), dtype=torch.int8) if track else None
-    height = geometry.output_size[0]
-    threads = min(count * height, ceil_div(count * geometry.products, _PRODUCTS_PER_THREAD), torch.get_num_threads())
+    plan, count, outputs = forward_plan(geometry), input.shape[0], round_up(geometry.outputs, BLOCK)
+    given: tuple[Any, ...] = weight, element, geometry.step[0], *(norm or ())
+    constants = _constants(*given) if track else remembered(_constants, *given)
+    output = _empty_images(count, geometry.outputs, *plan.output_size)
+    winners = input.new_empty((count, *plan.output_size, outputs), dtype=torch.int8) if track else None
+    height = plan.output_size[0]
+    threads = min(count * height, torch.get_num_threads())
     # Few images are shared out by rows, in the fewest tasks: each convolves a band again where it starts.
     sharing = (count, height, _tasks_for(threads)) if count >= _tasks_for(threads) else (count * height, 1, threads)
     buffers = scratch(threads * plan.scratch_bytes)

@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 
 from ...runtime.compiler import compiled, helper
+from ...runtime.products import LANES
 from ...runtime.simd import if_equal, load, load_first, pointer, record_at, shifted, splat, store
 from ...runtime.threads import NEXT_THREAD, call_record, share_of
 from ...runtime.tickets import own_tasks, take_ticket
 from .backward_plan import CHUNK, PLAN
-from .frames import LANES, clear, copy_image, fetch_part
+from .frames import clear, copy_image, fetch_part
 from .inner_loops import follow_winners, load_taps
 
 CALL = call_record("plan scratch images tasks input filters grad winners grad_input filter_sums element_sums")

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...runtime.products import BLOCK, LANES
 from ...runtime.sizes import ceil_div, round_up
 from ...runtime.threads import Record
 from ..geometry import Geometry
-from .forward_plan import BLOCK
-from .frames import LANES, lines_each
+from .frames import lines_each
 
 MOST_REGISTERS = 6  # of a filter, that are worked on together
 CHUNK = 32  # outputs, whose patches stay in the first-level cache while every channel goes over them

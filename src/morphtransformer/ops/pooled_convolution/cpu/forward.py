@@ -6,12 +6,12 @@ import numpy as np
 
 from ...runtime.compiler import compiled, helper
 from ...runtime.lines import fill
+from ...runtime.products import BLOCK, LANES, TILE, multiply_tile
 from ...runtime.simd import any_nan, pointer, record_at, shifted, splat
 from ...runtime.threads import FIRST_FREE_COUNTER, NEXT_THREAD, call_record, share_of
 from ...runtime.tickets import own_tasks, take_ticket
-from .forward_plan import BLOCK, PLAN, TILE
-from .frames import LANES, fetch_part
-from .inner_loops import convolve_tile
+from .forward_plan import PLAN
+from .frames import fetch_part
 from .windows import dilate_row
 from .winograd import POINTS, mix_rows, unmix
 
@@ -49,7 +49,7 @@ def _convolve_columns(call: Any, plan: Any, own: Any, first: int, upcoming: Any)
         for point in range(POINTS):
             rows = phases if point < POINTS - 1 else plan.last_phases
             sums, frame = shifted(products, point * TILE * BLOCK), shifted(own, point * phases * pitch)
-            convolve_tile((outputs - channel, sums, frame, offsets, filters, rows, run, pitch))
+            multiply_tile((outputs - channel, sums, frame, offsets, filters, rows, run, pitch))
             fetch_part(upcoming, part, plan.fetched)
             filters, part = shifted(filters, phases * run * BLOCK), part + 1
         for column in range(count):

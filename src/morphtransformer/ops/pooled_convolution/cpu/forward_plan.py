@@ -9,15 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...runtime.simd import WIDE
+from ...runtime.products import BLOCK, TILE
 from ...runtime.sizes import ceil_div, round_up
 from ...runtime.threads import Record
 from ..geometry import Geometry
-from .frames import LANES, LINE, lines_each
+from .frames import LINE, lines_each
 from .winograd import POINTS
 
-BLOCK = 2 * LANES  # output channels that are convolved together,
-TILE = 8 if WIDE else 6  # for so many columns of a band
 WINDOWS = 4  # that are dilated together
 
 _FIELDS = """
@@ -32,6 +30,7 @@ PLAN = np.dtype([(name, np.int64) for name in _FIELDS.split()])
 class Plan(NamedTuple):
     record: Record
     scratch_bytes: int  # for each thread
+    output_size: tuple[int, int]
 
 
 @functools.lru_cache(maxsize=64)
@@ -69,11 +68,12 @@ def forward_plan(geometry: Geometry) -> Plan:
         margin=margin, pitch=pitch, phases=phases, last_phases=kernel[0] - (taps - 1) * step,
         run=kernel[1] * channels, band_rows=band_rows, columns=len(band), map_height=map_height, map_width=map_width,
         frame_offsets=np.pad(frames, (0, TILE)), ring_offsets=rows[band * band_rows] + (left + column) * outputs,
-        tap_offsets=window_rows[..., None] + np.arange(element[1]) * outputs, columns_wanted=wanted, zeros_at=zeros_at, products_at=products_at,
-        scratch_length=scratch_length, lead=framed_bands * POINTS * step * width * channels,
-        fetched=lines_each(height * width * channels, len(tiles) * outputs // BLOCK * POINTS), element_rows=element[0],
-        element_columns=element[1], stride_down=geometry.stride[0], stride_across=geometry.stride[1], top=top,
-        ring_at=ring_at, ring_pitch=ring_pitch, outputs=geometry.outputs, padded_outputs=outputs, output_height=output_height,
-        output_width=output_width,
+        tap_offsets=window_rows[..., None] + np.arange(element[1]) * outputs, columns_wanted=wanted, zeros_at=zeros_at,
+        products_at=products_at, ring_at=ring_at, ring_pitch=ring_pitch, scratch_length=scratch_length,
+        lead=framed_bands * POINTS * step * width * channels,
+        fetched=lines_each(height * width * channels, len(tiles) * outputs // BLOCK * POINTS),
+        element_rows=element[0], element_columns=element[1], stride_down=geometry.stride[0],
+        stride_across=geometry.stride[1], top=top, outputs=geometry.outputs, padded_outputs=outputs,
+        output_height=output_height, output_width=output_width,
     )  # fmt: skip
-    return Plan(record, 4 * scratch_length)
+    return Plan(record, 4 * scratch_length, (output_height, output_width))

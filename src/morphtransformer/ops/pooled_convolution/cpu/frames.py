@@ -6,10 +6,9 @@ import numpy as np
 
 from ...runtime.compiler import helper
 from ...runtime.lines import fill
-from ...runtime.simd import VECTOR_BYTES, lane_count, load, load_first, prefetch, store, store_first
+from ...runtime.simd import lane_count, load, load_first, prefetch, store, store_first
 from ...runtime.sizes import ceil_div, round_up
 
-LANES = VECTOR_BYTES // 4
 LINE = 16  # floats in a cache line
 
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ...runtime.activation import sigmoid
+from ...runtime.activation import normed_silu
 from ...runtime.compiler import helper
+from ...runtime.products import LANES
 from ...runtime.simd import if_greater, load, pointer, shifted, splat, store_up_to
 from .forward_plan import WINDOWS
-from .frames import LANES
 from .inner_loops import store_taps
 
 
@@ -35,15 +35,12 @@ def _leaders(ring: Any, element: Any, taps: Any) -> Any:
 
 
 @helper
-def _silu(leader: Any, mean: Any, scale: Any, bias: Any) -> Any:
-    normed = (leader[0] - mean) * scale + bias
-    return normed * sigmoid(normed), leader[1]
-
-
-@helper
 def _activated(leaders: Any, norm: Any, pitch: int) -> Any:
-    (first, second, third, fourth), terms = leaders, (load(norm, 0), load(norm, pitch), load(norm, 2 * pitch))
-    return _silu(first, *terms), _silu(second, *terms), _silu(third, *terms), _silu(fourth, *terms)
+    """All four at once, so that each one's wait hides the others'."""
+    (a, tap), (b, _), (c, _), (d, _) = leaders
+    a, b = normed_silu(a, norm, pitch), normed_silu(b, norm, pitch)
+    c, d = normed_silu(c, norm, pitch), normed_silu(d, norm, pitch)
+    return (a, tap), (b, tap), (c, tap), (d, tap)
 
 
 @helper

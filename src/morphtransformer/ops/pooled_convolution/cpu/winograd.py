@@ -26,7 +26,7 @@ _DENOMINATOR = 24
 
 
 @functools.cache
-def filter_mixture(rows: int, step: int) -> Tensor:
+def _mixture(rows: int, step: int) -> Tensor:
     """`[points * phases, rows]`: how much of each of a filter's rows goes into each product."""
     taps = ceil_div(rows, step)
     mixture = np.zeros((POINTS, min(rows, step), rows))
@@ -37,6 +37,13 @@ def filter_mixture(rows: int, step: int) -> Tensor:
             mixture[number, phase, row] = _DENOMINATOR // distances * point**tap
         mixture[-1, phase, row] = _DENOMINATOR * (tap == taps - 1)
     return torch.from_numpy(mixture.reshape(-1, rows))
+
+
+def mixed_filters(blocks: Tensor, step: int) -> Tensor:
+    """From `[blocks, rows, ...]` to `[blocks, points * phases, rest]`."""
+    # No setting of torch lowers the precision of a product of doubles.
+    rows = blocks.to(torch.float64, memory_format=torch.contiguous_format).flatten(2)
+    return torch.bmm(_mixture(blocks.shape[1], step).expand(len(rows), -1, -1), rows).float()
 
 
 @helper
