@@ -1,7 +1,9 @@
 """The operators that stand in for pairs of layers on a CPU, against torch's own layers in float64 and brute force."""
 
 import copy
+import gc
 import math
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -11,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import brute_dilation
 from torch import nn
+from torch.func import functional_call, stack_module_state
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -18,6 +21,7 @@ from morphtransformer import create_model, devices
 from morphtransformer.models import shortcuts
 from morphtransformer.nn import Dilation2d
 from morphtransformer.ops.pooled_convolution.eager import pooled_convolution
+from morphtransformer.ops.runtime import layouts
 
 MLP_LAYERS = "expand", "norm", "act", "reduce"
 
@@ -232,6 +236,31 @@ def test_a_hook_on_one_of_the_layers_is_called(name, learns):
     model.stages[1].get_submodule(name).register_forward_hook(lambda *call: seen.append(len(call[2])))
     model(torch.randn(16, 3, 32, 32))
     assert seen == [16]
+
+
+@pytest.mark.parametrize("count", [1, 16])
+@torch.no_grad()
+def test_an_ensemble_can_be_mapped(count):
+    models, x = [create_model("morph_nano", img_size=32).eval() for _ in range(2)], torch.randn(count, 3, 32, 32)
+    found = torch.vmap(lambda *state: functional_call(models[0], state, x))(*stack_module_state(models))
+    assert_close(found, torch.stack([model(x) for model in models]), rtol=1e-4, atol=1e-4)
+
+
+def test_the_whitening_stem_follows_a_norm_that_was_replaced():
+    stem, x = create_model("morph_nano", img_size=32).eval().stem, images(2, 3, 32, 32)
+    stem.norm = settled_norm(24, affine=True)
+    assert_close(stem(x), functional.silu(stem.norm(functional.conv2d(x, stem.filters))), rtol=1e-4, atol=1e-4)
+
+
+@torch.no_grad()
+def test_packed_weights_last_as_long_as_their_model():
+    model = create_model("morph_nano", img_size=32).eval()
+    model(torch.randn(1, 3, 32, 32))
+    packed = weakref.ref(layouts.remembered(torch.neg, model.stages[0].entry.conv.weight))
+    assert packed() is not None
+    del model
+    gc.collect()
+    assert packed() is None
 
 
 def test_plain_torch_can_be_asked_for(monkeypatch):

@@ -107,7 +107,8 @@ class Predictor(nn.Module):
         keep_freed_memory()
         if _is_training(self):  # quicker than setting every layer
             self.eval()
-        batches = max(1, round(len(stored) / self.batch_size))  # a short last one would cost as much to start
+        # A short last batch would cost as much to start. A GPU has no room for longer ones.
+        batches = max(1, (round if self.device.type == "cpu" else math.ceil)(len(stored) / self.batch_size))
         results = [work(part.to(self.device)) for part in stored.tensor_split(batches)]
         return [torch.cat(parts).cpu() for parts in zip(*results, strict=True)]
 

@@ -9,6 +9,7 @@ from ..nn import Dilation2d
 from ..ops import mlp
 from ..ops.normed_silu.eager import moments, normed_silu
 from ..ops.pooled_convolution.eager import pooled_convolution
+from ..ops.register import is_transformed
 from ..ops.shortcuts import Norm, is_tracked, kernels_of, takes
 
 _LEAST_VALUES = 1 << 15  # the layers are quicker to start
@@ -16,8 +17,8 @@ _MOST_MLP_WEIGHTS = 1 << 19
 
 
 def _is_real(x: Tensor) -> bool:
-    """Asked first, since a tracer must not see the questions about sizes."""
-    return type(x) is Tensor and x.is_cpu and not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+    """Asked first: a tracer must not see the questions about sizes, and `vmap` cannot answer those about layouts."""
+    return type(x) is Tensor and x.is_cpu and not is_transformed()
 
 
 def _is_worthwhile(x: Tensor) -> bool:
@@ -69,7 +70,7 @@ def convolved_and_pooled(x: Tensor, conv: Any, pool: Any) -> Tensor:
     return pool(conv(x))
 
 
-def _is_norm(norm: Any) -> bool:
+def is_plain_norm(norm: Any) -> bool:
     return (
         _is_plain(norm, nn.BatchNorm2d)
         and norm.track_running_stats
@@ -80,7 +81,7 @@ def _is_norm(norm: Any) -> bool:
 
 def _suits(x: Tensor, norm: Any) -> bool:
     return (
-        _is_norm(norm)
+        is_plain_norm(norm)
         and x.shape[1] == norm.num_features < x.numel()
         and x.is_contiguous(memory_format=torch.channels_last)
     )
@@ -110,7 +111,7 @@ def normed_and_activated(x: Tensor, norm: Any, act: nn.Module, is_spare: bool = 
 
 def _settled(norm: Any, act: nn.Module, x: Tensor, weight: Tensor, *others: Tensor) -> Norm | None:
     """The terms of a norm after a convolution by `weight`, if nothing is learning and a kernel takes every tensor."""
-    if not (_is_norm(norm) and _is_plain(act, nn.SiLU)):
+    if not (is_plain_norm(norm) and _is_plain(act, nn.SiLU)):
         return None
     terms = Norm(norm.running_mean, norm.running_var, norm.weight, norm.bias, norm.eps)
     vectors = [each for each in terms if isinstance(each, Tensor)]
@@ -152,7 +153,7 @@ def _is_dense_last(x: Tensor) -> bool:
 
 def through_mlp(x: Tensor, residual: Tensor, expand: Any, norm: Any, act: nn.Module, reduce: Any) -> Tensor:
     """`residual`, plus the four layers of `x`."""
-    if not norm.training and _is_real(x) and _is_dense_last(x) and _is_dense_last(residual) and _is_norm(norm):
+    if not norm.training and _is_real(x) and _is_dense_last(x) and _is_dense_last(residual) and is_plain_norm(norm):
         width, hidden = x.shape[1], norm.num_features
         if x.shape == residual.shape and _is_pointwise(expand, width, hidden) and _is_pointwise(reduce, hidden, width):
             terms = _settled(norm, act, x, expand.weight, reduce.weight, residual)

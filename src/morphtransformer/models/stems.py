@@ -11,7 +11,7 @@ from torch.nn import functional
 from ..nn import Dilation2d
 from .architecture import Architecture
 from .mixers import convolution, norm
-from .shortcuts import entered, in_one_pass, normed_and_activated
+from .shortcuts import entered, in_one_pass, is_plain_norm, normed_and_activated
 from .tracer import Tracer
 
 _STRIDED_WIDTH = 24
@@ -53,7 +53,7 @@ class Whitening(Stem):
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] % 2 or x.shape[3] % 2:  # so that halving the result rounds as halving the image would
             x = functional.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), "replicate")
-        if self.norm.training:
+        if self.norm.training or not is_plain_norm(self.norm) or self.norm.affine:
             return normed_and_activated(functional.conv2d(x, self.filters), self.norm, self.act, is_spare=True)
         if (output := in_one_pass(x, self.filters, self.norm, self.act)) is not None:
             return output

@@ -88,15 +88,15 @@ def _are_dense(tensors: Sequence[Tensor | None]) -> bool:
     return True
 
 
+def is_transformed() -> bool:
+    return torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._are_functorch_transforms_active()
+
+
 def is_plain_call(*tensors: Tensor) -> bool:
     """Whether a kernel may be called directly: nothing but reverse-mode autograd has a part in the call."""
-    return not (
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or has_torch_function(tensors)
-    ) and _are_dense(tensors)
+    return not (is_transformed() or forward_ad._current_level >= 0 or has_torch_function(tensors)) and _are_dense(
+        tensors
+    )
 
 
 class _Recorded(Function):

@@ -1,9 +1,9 @@
 """Layers' tensors as the kernels read them, with their outputs padded to whole blocks."""
 
 import ctypes
-import functools
 from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from torch.nn import functional
 from ..shortcuts import Norm
 from .products import BLOCK
 
-_REMEMBERED_LAYERS = 32
+_memories: WeakKeyDictionary[Any, dict[Any, Any]] = WeakKeyDictionary()
 
 
 def padded(tensor: Tensor, multiple: int = BLOCK) -> Tensor:
@@ -32,9 +32,9 @@ def norm_table(norm: Norm) -> Tensor:
     return padded(torch.stack([norm.mean, scale, torch.zeros_like(scale) if norm.bias is None else norm.bias]))
 
 
-@functools.lru_cache(maxsize=_REMEMBERED_LAYERS)
-def _memory_of(lay_out: Callable[..., Any], address: int) -> dict[str, Any]:
-    return {}
+def _memory_of(weight: Tensor) -> dict[Any, Any]:
+    """It lasts as long as the weight's storage. torch cannot swap a tensor that has a weak reference of its own."""
+    return _memories.setdefault(weight.untyped_storage(), {})
 
 
 def _bytes_of(tensor: Tensor) -> Any:
@@ -49,9 +49,10 @@ def remembered[T](lay_out: Callable[..., T], weight: Tensor, *others: Any) -> T:
     if not all(each.is_contiguous() or each.is_contiguous(memory_format=torch.channels_last) for each in tensors):
         return lay_out(*given)
     forms = [(each.shape, each.stride()) if isinstance(each, Tensor) else each for each in given]
-    contents, memory = list(map(_bytes_of, tensors)), _memory_of(lay_out, weight.data_ptr())
-    earlier, result = memory.get("last", (None, None))
+    contents, memory = list(map(_bytes_of, tensors)), _memory_of(weight)
+    key = lay_out, weight.storage_offset()
+    earlier, result = memory.get(key, (None, None))
     if earlier != (forms, contents):
         result = lay_out(*given)
-        memory["last"] = (forms, list(map(bytearray, contents))), result
+        memory[key] = (forms, list(map(bytearray, contents))), result
     return result
