@@ -10,9 +10,10 @@ from ...runtime.threads import with_huge_pages
 from .. import reference
 from ..window import Gradients, Window, compute_dtype, empty_images, is_channels_last, layout_of
 from . import exponential
-from .jobs import hard_forward_job, scatter_job, soft_job, strip_job
-from .launch import IRREGULAR_WEIGHT, NAN_PIXEL, launch, launch_strips
+from .jobs import hard_forward_job, scatter_job, sieve_job, soft_job, strip_job
+from .launch import GAVE_UP, IRREGULAR_WEIGHT, NAN_PIXEL, launch, launch_strips
 from .scatter_plan import Sizes
+from .sieve_plan import packed_for_sieve
 
 
 def takes_volumes(beta: float) -> bool:
@@ -33,7 +34,12 @@ def _launch_hard(
     # A converted copy of the input need not have the layout that the output was given.
     if job := strip_job(*sizes, input.stride(), is_channels_last(output), input.dtype, winner_dtype, False, threads):
         return launch_strips(job, weight, input, winners, output)
-    job, lanes = hard_forward_job(*sizes, input.dtype, winner_dtype, is_channels_last(input), threads)
+    settings = *sizes, input.dtype, winner_dtype, is_channels_last(input), threads
+    if (sieve := sieve_job(*settings)) and (packed := packed_for_sieve(weight, window.groups, sieve[1])) is not None:
+        seen = launch(sieve[0], packed, None, input, output, winners, None)
+        if not seen[GAVE_UP]:
+            return seen
+    job, lanes = hard_forward_job(*settings)
     return launch(job, _packed(weight, lanes), None, input, output, winners, None)
 
 

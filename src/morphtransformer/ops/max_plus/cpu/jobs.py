@@ -15,6 +15,8 @@ from .launch import Job
 from .plan import tiling
 from .scatter import scatter_kernel
 from .scatter_plan import Sizes, scatter_plan
+from .sieve import sieve_kernel
+from .sieve_plan import sieve_plan
 from .soft import soft_kernel
 from .strip_plan import strips
 from .strips import strip_backward_kernel, strip_forward_kernel
@@ -68,6 +70,28 @@ def hard_forward_job(
     threads = _worthwhile(threads, output_size, work)
     shares = _free_shares(threads, images * math.prod(planes) * plan.tiles * plan.slabs, plan.blocks_per_slab)
     return Job(kernel, plan.record, threads, input_size[0], *shares, plan.scratch_bytes), plan.lane_channels
+
+
+@functools.lru_cache(maxsize=512)
+def sieve_job(
+    input_size: Sizes,
+    weight_size: Sizes,
+    window: Window,
+    dtype: torch.dtype,
+    winners: torch.dtype | None,
+    channels_last: bool,
+    threads: int,
+) -> tuple[Job, int] | None:
+    """The job and its block of outputs. None unless the sieve may be quicker than tiles."""
+    if len(input_size) != 4 or dtype == torch.float64:
+        return None
+    plan = sieve_plan(input_size, weight_size, window, channels_last, winners is not None)
+    if plan is None:
+        return None
+    kernel = sieve_kernel(dtype_name(dtype), winners and dtype_name(winners), plan.block)
+    units = input_size[0] * window.groups * plan.tiles
+    parts = _free_shares(threads, units, plan.blocks)[1]
+    return Job(kernel, plan.record, threads, input_size[0], units, parts, plan.scratch_bytes), plan.block
 
 
 @functools.lru_cache(maxsize=512)

@@ -9,7 +9,7 @@ from torch import Tensor
 from ...runtime import threads
 
 IMAGES = np.dtype([(name, np.int64) for name in ("address", "image", "channel", "row", "column", "plane")])
-NAN_PIXEL, IRREGULAR_WEIGHT, FINISHED_TASKS = range(threads.FIRST_FREE_COUNTER, threads.FIRST_FREE_COUNTER + 3)
+NAN_PIXEL, IRREGULAR_WEIGHT, FINISHED_TASKS, GAVE_UP = (threads.FIRST_FREE_COUNTER + each for each in range(4))
 CALL = threads.call_record(
     "plan images tasks parts scratch weight weight_sums",
     *((name, IMAGES) for name in ("input", "output", "state", "grad_input")),

@@ -27,7 +27,7 @@ IN, OUT, ADD_OUT = range(3)  # into a buffer, out of it, or added onto the tenso
 
 
 @helper
-def _copy_box(target: Any, to: Steps, source: Any, of: Steps, shape: Steps, scale: Any, add: bool) -> bool:
+def copy_box(target: Any, to: Steps, source: Any, of: Steps, shape: Steps, scale: Any, add: bool) -> bool:
     """Returns whether it copied a NaN."""
     channels, rows, columns = shape
     nan = False
@@ -133,9 +133,9 @@ def move_input(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, scale
                 near = shifted(buffer, y * inside[1] + x * inside[2])
                 far = address_of(images, kind, where, channel, row, column)
                 if way != IN:
-                    _copy_box(far, outside, near, inside, (channels, rows, columns), scale, way == ADD_OUT)
+                    copy_box(far, outside, near, inside, (channels, rows, columns), scale, way == ADD_OUT)
                 else:
-                    nan |= _copy_box(near, inside, far, outside, (channels, rows, columns), scale, False)
+                    nan |= copy_box(near, inside, far, outside, (channels, rows, columns), scale, False)
     return nan
 
 
@@ -150,9 +150,9 @@ def move_output(plan: Any, images: Any, kind: Any, buffer: Any, where: Any, bloc
     rows, columns = (min(plan.tile_height, plan.output_height - top), min(plan.tile_width, plan.output_width - left))
     shape = (blocks[2 * block + 1], rows, columns)
     if way == OUT:
-        _copy_box(far, outside, buffer, inside, shape, scale, False)
+        copy_box(far, outside, buffer, inside, shape, scale, False)
     else:
-        _copy_box(buffer, inside, far, outside, shape, scale, False)
+        copy_box(buffer, inside, far, outside, shape, scale, False)
 
 
 @helper
