@@ -148,7 +148,7 @@ class Bench:
                 return [io.BytesIO(row["bytes"]) for row in parquet.read_table(packed)["image"].to_pylist()]
 
             for kind, table, rows in (("CSV", listing, listed), ("Parquet", packed, unpacked)):
-                settings = Settings(holdout=0, groups="none", model="morph_nano")
+                settings = Settings(holdout=0, model="morph_nano")
                 ours = seconds(lambda table=table, s=settings: training_data(open_data(table, s), s, {}))
                 plain = seconds(lambda rows=rows: np.stack([np.asarray(Image.open(row)) for row in rows()]))
                 keep(f"reading a {kind} table of {count:,}", ours, plain, "a loop with Pillow")

@@ -154,6 +154,13 @@ def test_a_far_mean_does_not_drown_the_variance():
     assert_close(norm.running_var, x.double().var((0, 2, 3)).float())
 
 
+@pytest.mark.parametrize("size", [(1, 1, 1, 1), (3, 24, 7, 9), (2, 40, 56, 56)])
+def test_each_images_means_are_those_of_doubles(size):
+    x = images(*size) + 2
+    expected = x.double().mean((2, 3)).float(), x.double().square().mean((2, 3)).float()
+    assert_close(shortcuts.means_and_mean_squares(x), expected, rtol=1e-5, atol=1e-5)
+
+
 def gradients(loss, model, **options):
     return torch.autograd.grad(loss, [*model.parameters()], **options)
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .backbone import FrozenNetwork
 from .network import MorphTransformer
+from .shortcuts import means_and_mean_squares
 
 
 class Reading(NamedTuple):
@@ -22,8 +23,7 @@ def read_features(model: FrozenNetwork, features: Tensor) -> Reading:
 
 def _moments(maps: Tensor) -> Tensor:
     """Each channel's mean, and the logarithm of its deviation. `torch.std` takes several times as long."""
-    mean = maps.mean((2, 3))
-    mean_square = torch.linalg.vector_norm(maps, dim=(2, 3)).square() / (maps.shape[2] * maps.shape[3])
+    mean, mean_square = means_and_mean_squares(maps)
     deviation = (mean_square - mean.square()).clamp(min=0).sqrt()
     return torch.cat([mean, (deviation + 0.01).log()], 1)
 

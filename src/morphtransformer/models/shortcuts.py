@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..nn import Dilation2d
 from ..ops import mlp
-from ..ops.normed_silu.eager import moments, normed_silu
+from ..ops.normed_silu.eager import moments, normed_silu, sums_by_image
 from ..ops.pooled_convolution.eager import pooled_convolution
 from ..ops.register import is_transformed
 from ..ops.shortcuts import Norm, is_tracked, kernels_of, takes
@@ -160,3 +160,11 @@ def through_mlp(x: Tensor, residual: Tensor, expand: Any, norm: Any, act: nn.Mod
             if terms and hidden * width <= _MOST_MLP_WEIGHTS:
                 return kernels_of(mlp.__name__).residual_mlp(x, residual, expand.weight, terms, reduce.weight)
     return residual + reduce(normed_and_activated(expand(x), norm, act))
+
+
+def means_and_mean_squares(maps: Tensor) -> tuple[Tensor, ...]:
+    """Of each channel of each image."""
+    area = maps.shape[2] * maps.shape[3]
+    if _is_real(maps) and _is_dense_last(maps) and takes(maps) and not is_tracked(maps):
+        return (sums_by_image(maps) / area).unbind(1)
+    return maps.mean((2, 3)), torch.linalg.vector_norm(maps, dim=(2, 3)).square() / area

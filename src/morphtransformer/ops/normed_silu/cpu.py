@@ -13,13 +13,14 @@ _TASK_VALUES = 1 << 15
 
 
 def _launch(
-    sweep: int, table: Sequence[Tensor], input: Tensor, grad: Tensor | None = None, output: Tensor | None = None
-) -> Tensor:
+    sweep: int, table: Sequence[Tensor], input: Tensor, grad: Tensor | None = None, output: Tensor | None = None,
+    task_pixels: int = 0,
+) -> Tensor:  # fmt: skip
     """Returns each task's `[2, channels]` sums."""
     channels, constants = input.shape[1], torch.stack(tuple(table))
-    pixels, task_pixels = input.numel() // channels, ceil_div(_TASK_VALUES, channels)
+    pixels, task_pixels = input.numel() // channels, task_pixels or ceil_div(_TASK_VALUES, channels)
     tasks = ceil_div(pixels, task_pixels)
-    sums = input.new_zeros((tasks, 2, channels))
+    sums = input.new_zeros((tasks if sweep in (MOMENTS, SLOPES) else 0, 2, channels))
     addresses = map(address_of, (input, grad, output, constants, sums))
     threads = min(tasks, torch.get_num_threads())
     launch(sweep_kernel(), threads, sweep, tasks, pixels, channels, task_pixels, *addresses)
@@ -32,6 +33,11 @@ def moments(input: Tensor) -> tuple[Tensor, Tensor]:
     near_mean = input[:: ceil_div(count, 8), :, height // 2, :: ceil_div(width, 4)].mean((0, 2))  # keeps the digits
     offset, square = _launch(MOMENTS, [near_mean], input).sum(0, dtype=torch.float64) / (count * height * width)
     return (near_mean + offset).float(), (square - offset.square()).clamp_(min=0).float()
+
+
+def sums_by_image(input: Tensor) -> Tensor:
+    """`[N, 2, channels]`: of the values, and of their squares."""
+    return _launch(MOMENTS, [input.new_zeros(input.shape[1])], input, task_pixels=input.shape[2] * input.shape[3])
 
 
 def forward(input: Tensor, mean: Tensor, scale: Tensor, bias: Tensor, in_place: bool) -> Tensor:

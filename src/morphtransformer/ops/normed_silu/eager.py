@@ -15,6 +15,11 @@ def moments(input: Tensor) -> tuple[Tensor, Tensor]:
     return kernels_of(__package__).moments(input.detach())
 
 
+def sums_by_image(input: Tensor) -> Tensor:
+    """`[N, 2, channels]`: of the values and of their squares, with no gradient."""
+    return kernels_of(__package__).sums_by_image(input)
+
+
 class _NormedSilu(Function):
     @staticmethod
     def forward(
