@@ -33,6 +33,7 @@ ACROSS = [
 # The grid above leaves a large GPU waiting for Python. These fill it, and its cache.
 LARGE_PER_CHANNEL = [(128, 96, 56, 3), (128, 96, 56, 7), (16, 64, 256, 3), (512, 384, 14, 5), (32, 3, 512, 15)]
 LARGE_ACROSS = [(256, 64, 32, 3), (32, 16, 224, 3), (128, 128, 14, 5)]
+FRESH = "across, as initialised"  # the weights of a new layer: a CPU leaves out more taps the less these vary
 UNFOLD_LIMIT = 1 << 26  # elements of the unfolded window: 256 MB
 
 
@@ -82,7 +83,8 @@ def measure(
     groups = channels if kind == "per channel" else 1
     memory_format = torch.channels_last if layout == "channels_last" else torch.contiguous_format
     x = torch.randn(batch, channels, side, side, device=device).to(memory_format=memory_format).requires_grad_()
-    w = torch.randn(channels, channels // groups, size, size, device=device, requires_grad=True)
+    w = torch.randn(channels, channels // groups, size, size, device=device)
+    w = (0.1 * w if kind == FRESH else w).requires_grad_()
     functions = {
         "ours": lambda x, w: dilation2d(x, w, groups=groups, beta=beta),
         "conv2d": lambda x, w: F.conv2d(x, w, padding=size // 2, groups=groups),
@@ -120,7 +122,8 @@ def summarise(rows: list[dict]) -> None:
 def run(device: str, out: Path, compile_every: int, betas: list[float], large: bool) -> None:
     torch.manual_seed(0)
     per_channel, across = (LARGE_PER_CHANNEL, LARGE_ACROSS) if large else (PER_CHANNEL, ACROSS)
-    kinds = [("per channel", per_channel, None), ("across", across, None), *(("across", across, b) for b in betas)]
+    kinds = [("per channel", per_channel, None), ("across", across, None)]
+    kinds += [(FRESH, across, None)] * (device == "cpu") + [("across", across, beta) for beta in betas]
     cells = [
         (kind, shape, layout, beta)
         for kind, shapes, beta in kinds

@@ -3,7 +3,7 @@
 git archive d7ce15b src | tar -x -C /tmp/first
 python benchmarks/releases.py /tmp/first/src [predicting training]
 
-Training is two epochs on CIFAR-10, and the small CNN takes a turn too: in plain torch, and on our fused kernels.
+In training the small CNN takes a turn too: in plain torch, and on our fused kernels.
 """
 
 import argparse
@@ -26,9 +26,9 @@ import morphtransformer as mt
 
 ARRAYS = [(1, 32), (1, 224), (1024, 32), (512, 64), (300, 100), (256, 128), (100, 224)]  # images, and pixels a side
 CNNS = "small_cnn", "small_cnn_on_our_kernels"
-TURNS = {"predicting": 15, "training": 1}
+TURNS = {"predicting": 15, "training": 5}
 JOBS = {"predicting": {f"ms to predict {count} of {side} pixels": (count, side) for count, side in ARRAYS}}
-JOBS["training"] = {"seconds an epoch": ()}
+JOBS["training"] = {"seconds for 40 steps of 256 images": ()}
 SETTLING_SECONDS = 0.05  # the threads of the contender before are still spinning
 
 
@@ -43,10 +43,14 @@ def predicting(model: str, work: Path, count: int, side: int) -> Callable[[], fl
 def training(model: str, work: Path) -> Callable[[], float]:
     if model != "morph_nano":
         import baselines  # noqa: F401 (it needs this release)
-    settings = {"model": model, "device": "cpu"}
-    noise = np.random.default_rng(0).integers(256, size=(320, 32, 32, 3), dtype=np.uint8), np.arange(320) % 10
-    mt.train(noise, work / "warm", epochs=3, batch_size=256, **settings)  # compiles
-    return lambda: mt.train("cifar10", tempfile.mkdtemp(dir=work), epochs=2, **settings).metrics["train_seconds"] / 2
+    noise = np.random.default_rng(0).integers(256, size=(2560, 32, 32, 3), dtype=np.uint8), np.arange(2560) % 10
+    settings = {"model": model, "device": "cpu", "epochs": 4, "batch_size": 256, "holdout": 0}
+
+    def train() -> float:
+        return mt.train(noise, tempfile.mkdtemp(dir=work.parent), **settings).metrics["train_seconds"]
+
+    train()  # compiles
+    return train
 
 
 def serve(part: str, model: str) -> None:
