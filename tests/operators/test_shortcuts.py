@@ -23,7 +23,7 @@ from morphtransformer.nn import Dilation2d
 from morphtransformer.ops.pooled_convolution.eager import pooled_convolution
 from morphtransformer.ops.runtime import layouts
 
-MLP_LAYERS = "expand", "norm", "act", "reduce"
+BLOCK_LAYERS = "mixer.branches.2", "expand", "norm", "act", "reduce"
 
 
 def images(*size):
@@ -236,7 +236,7 @@ def test_maps_have_the_layout_of_the_layers(channels, layout, learns, monkeypatc
 
 @pytest.mark.parametrize("learns", [True, False])
 @pytest.mark.parametrize(
-    "name", ["entry.conv", "entry.pool", "entry.norm", "entry.act", *(f"block0.mix.{each}" for each in MLP_LAYERS)]
+    "name", ["entry.conv", "entry.pool", "entry.norm", "entry.act", *(f"block0.mix.{each}" for each in BLOCK_LAYERS)]
 )
 def test_a_hook_on_one_of_the_layers_is_called(name, learns):
     model, seen = create_model("morph_nano", img_size=32).train(learns).requires_grad_(learns), []

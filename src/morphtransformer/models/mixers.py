@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from ..nn import Dilation2d, Erosion2d, Morphology2d
 from .architecture import Architecture
+from .shortcuts import through_layer
 
 _HEAD_WIDTH = 32
 
@@ -89,4 +90,5 @@ class Mixer(nn.Module):
             self.branches.append(nn.Identity())
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.cat([branch(part) for branch, part in zip(self.branches, x.split(self.shares, 1), strict=True)], 1)
+        parts = zip(x.split(self.shares, 1), self.branches, strict=True)
+        return torch.cat([through_layer(part, branch) for part, branch in parts], 1)

@@ -60,6 +60,16 @@ def _gives_channels_last(*operands: Tensor) -> bool:
     return any(each.stride(1) == 1 and each.shape[2:] != (1, 1) for each in operands)
 
 
+def through_layer(x: Tensor, layer: Any) -> Tensor:
+    """`layer(x)`. A convolution from which nothing is learning takes fewer products."""
+    if _is_real(x) and _is_dense_convolution(layer) and not is_tracked(x, weight := layer.weight):
+        is_taken = takes(x, weight) and _gives_channels_last(x, weight)
+        output = pooled_convolution(x, weight, None, layer.stride, layer.padding, (1, 1)) if is_taken else None
+        if output is not None:
+            return output
+    return layer(x)
+
+
 def convolved_and_pooled(x: Tensor, conv: Any, pool: Any) -> Tensor:
     if _is_worthwhile(x) and _is_dense_convolution(conv) and _is_hard_pool(pool):
         weight, element = conv.weight, pool.weight

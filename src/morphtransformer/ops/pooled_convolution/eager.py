@@ -69,8 +69,8 @@ def pooled_convolution(
 ) -> Tensor | None:  # fmt: skip
     """`dilation2d(conv2d(input, weight, None, step, padding), element, stride, groups=outputs)`, or None.
 
-    The tensors are ones that `shortcuts.takes`. With a `norm`, that and a SiLU follow, no gradient may be tracked, and
-    there need be no element.
+    The tensors are ones that `shortcuts.takes`. Where no gradient is tracked there need be no element, and a `norm`
+    and a SiLU may follow.
     """
     element_size = (weight.shape[0], 1, 1, 1) if element is None else element.shape
     geometry = _geometry(input.shape[1:], weight.shape, element_size, (step, padding, stride), input.requires_grad)
