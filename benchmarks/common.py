@@ -33,7 +33,7 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def race(contenders: dict[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+def race(contenders: dict[str, Callable[[], object]], rounds: int = 5, seconds_each: float = 0.25) -> dict[str, float]:
     """Median milliseconds. The contenders take turns, so that a slow spell of the machine hits them all."""
     times: dict[str, list[float]] = {}
     for name, work in contenders.items():
@@ -41,7 +41,7 @@ def race(contenders: dict[str, Callable[[], object]], rounds: int = 5) -> dict[s
         times[name] = [seconds(work)]
     for _ in range(rounds):
         for name, work in contenders.items():
-            if sum(times[name]) < 0.25:
+            if sum(times[name]) < seconds_each:
                 if min(times[name]) < 0.05:
                     work()  # or it would pay for the heap and the caches as the one before left them
                 times[name].append(seconds(work, min(100, 1 + int(0.004 / min(times[name])))))

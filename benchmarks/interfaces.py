@@ -187,7 +187,8 @@ class Bench:
                     "onnx": lambda x=images: session.run(None, {"images": x.numpy()}),
                     "torch": lambda x=images: self.classifier.predictor.probabilities(x),
                 },
-                15,
+                rounds=15,
+                seconds_each=5,
             )
             keep(f"ONNX Runtime, batch {count}", ms["onnx"], ms["torch"], "our inference", "ms")
 
@@ -196,7 +197,8 @@ class Bench:
         predictor = self.classifier.predictor
         images = torch.randint(256, (128, *predictor.preprocessing.shape), dtype=torch.uint8)
         plain = Predictor(predictor.model, predictor.preprocessing)
-        taken = race({"ours": lambda: predictor.answers(images), "plain": lambda: plain.answers(images)}, rounds=15)
+        contenders = {"ours": lambda: predictor.answers(images), "plain": lambda: plain.answers(images)}
+        taken = race(contenders, rounds=15, seconds_each=5)
         keep("128 answers with confidence", taken["ours"], taken["plain"], "the network alone", "ms")
 
     def reporting(self) -> None:

@@ -19,8 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import torch
-from common import RESULTS, record, seconds
+from common import RESULTS, hardware, record, seconds
 
 import morphtransformer as mt
 
@@ -84,8 +83,8 @@ def compare(part: str, other: Path) -> None:
         for job in JOBS[part]:
             turns = [{name: timing(each, job) for name, each in processes.items()} for _ in range(TURNS[part])]
             medians = {name: statistics.median(turn[name] for turn in turns) for name in contenders}
-            row = {"what": job, "instructions": torch.backends.cpu.get_cpu_capability()} | medians
-            record(RESULTS / "releases.csv", row, ("what", "instructions"))
+            row = {"what": job, "hardware": hardware()} | medians
+            record(RESULTS / "releases.csv", row, ("what", "hardware"))
 
 
 if __name__ == "__main__":
