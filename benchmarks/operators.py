@@ -123,7 +123,9 @@ def run(device: str, out: Path, compile_every: int, betas: list[float], large: b
     torch.manual_seed(0)
     per_channel, across = (LARGE_PER_CHANNEL, LARGE_ACROSS) if large else (PER_CHANNEL, ACROSS)
     kinds = [("per channel", per_channel, None), ("across", across, None)]
-    kinds += [(FRESH, across, None)] * (device == "cpu") + [("across", across, beta) for beta in betas]
+    if device == "cpu":
+        kinds.append((FRESH, across, None))
+    kinds += [("across", across, beta) for beta in betas]
     cells = [
         (kind, shape, layout, beta)
         for kind, shapes, beta in kinds

@@ -108,7 +108,8 @@ class Predictor(nn.Module):
         if _is_training(self):  # quicker than setting every layer
             self.eval()
         # A short last batch would cost as much to start. A GPU has no room for longer ones.
-        batches = max(1, (round if self.device.type == "cpu" else math.ceil)(len(stored) / self.batch_size))
+        exact = len(stored) / self.batch_size
+        batches = max(1, round(exact) if self.device.type == "cpu" else math.ceil(exact))
         results = [work(part.to(self.device)) for part in stored.tensor_split(batches)]
         return [torch.cat(parts).cpu() for parts in zip(*results, strict=True)]
 

@@ -60,6 +60,10 @@ def _gives_channels_last(*operands: Tensor) -> bool:
     return any(each.stride(1) == 1 and each.shape[2:] != (1, 1) for each in operands)
 
 
+def _is_dense_last(x: Tensor) -> bool:
+    return x.dim() == 4 and x.numel() > 0 and x.is_contiguous(memory_format=torch.channels_last)
+
+
 def through_layer(x: Tensor, layer: Any) -> Tensor:
     """`layer(x)`. A convolution from which nothing is learning takes fewer products."""
     if _is_real(x) and _is_dense_convolution(layer) and not is_tracked(x, weight := layer.weight):
@@ -90,11 +94,7 @@ def is_plain_norm(norm: Any) -> bool:
 
 
 def _suits(x: Tensor, norm: Any) -> bool:
-    return (
-        is_plain_norm(norm)
-        and x.shape[1] == norm.num_features < x.numel()
-        and x.is_contiguous(memory_format=torch.channels_last)
-    )
+    return is_plain_norm(norm) and x.shape[1] == norm.num_features < x.numel() and _is_dense_last(x)
 
 
 def _track(norm: Any, mean: Tensor, variance: Tensor, count: int) -> None:
@@ -155,10 +155,6 @@ def entered(x: Tensor, conv: Any, pool: Any, norm: nn.Module, act: nn.Module) ->
 def _is_pointwise(conv: Any, inputs: int, outputs: int) -> bool:
     is_simple = _is_dense_convolution(conv) and (conv.stride, conv.padding) == ((1, 1), (0, 0))
     return is_simple and conv.weight.shape == (outputs, inputs, 1, 1)
-
-
-def _is_dense_last(x: Tensor) -> bool:
-    return x.dim() == 4 and x.numel() > 0 and x.is_contiguous(memory_format=torch.channels_last)
 
 
 def through_mlp(x: Tensor, residual: Tensor, expand: Any, norm: Any, act: nn.Module, reduce: Any) -> Tensor:

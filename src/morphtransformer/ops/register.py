@@ -94,9 +94,8 @@ def is_transformed() -> bool:
 
 def is_plain_call(*tensors: Tensor) -> bool:
     """Whether a kernel may be called directly: nothing but reverse-mode autograd has a part in the call."""
-    return not (is_transformed() or forward_ad._current_level >= 0 or has_torch_function(tensors)) and _are_dense(
-        tensors
-    )
+    is_watched = is_transformed() or forward_ad._current_level >= 0 or has_torch_function(tensors)
+    return not is_watched and _are_dense(tensors)
 
 
 class _Recorded(Function):

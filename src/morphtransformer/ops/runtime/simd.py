@@ -331,15 +331,17 @@ def keep_nan(typer: Any, probe: Any, values: Any) -> Any:
     return emits(probe, (probe, values), lambda b, _, kept, x: b.select(_is_nan(b, x), x, kept))
 
 
+def emit_across_lanes(builder: Any, x: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    """Combines a vector's two halves, and so on until one lane is left."""
+    while (half := x.type.count // 2) > 0:
+        picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
+        x = combine(*(builder.shuffle_vector(x, x, pick) for pick in picks))
+    return builder.extract_element(x, I32(0))
+
+
 @intrinsic
 def sum_of_lanes(typer: Any, values: Any) -> Any:
-    def emit(builder: Any, _: Any, x: Any) -> Any:
-        while (half := x.type.count // 2) > 0:
-            picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
-            x = builder.fadd(*(builder.shuffle_vector(x, x, pick) for pick in picks))
-        return builder.extract_element(x, I32(0))
-
-    return emits(values.dtype, (values,), emit)
+    return emits(values.dtype, (values,), lambda b, _, x: emit_across_lanes(b, x, b.fadd))
 
 
 @intrinsic

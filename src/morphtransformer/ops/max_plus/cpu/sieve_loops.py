@@ -8,7 +8,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ...runtime.products import LANES, emit_element, emit_load
-from ...runtime.simd import I32, I64, Vector, apart, broadcast, call_llvm, emits, vector_at
+from ...runtime.simd import I64, Vector, apart, broadcast, call_llvm, emit_across_lanes, emits, vector_at
 from ..window import NO_WINNER
 from .sieve_plan import WORD
 
@@ -40,11 +40,10 @@ def least_lane(typer: Any, values: Any) -> Any:
     """None may be NaN."""
 
     def emit(builder: Any, _: Any, x: Any) -> Any:
-        while (half := x.type.count // 2) > 0:
-            picks = (ir.VectorType(I32, half)(list(range(first, first + half))) for first in (0, half))
-            low, high = (builder.shuffle_vector(x, x, pick) for pick in picks)
-            x = builder.select(builder.fcmp_ordered("<", low, high), low, high)
-        return builder.extract_element(x, I32(0))
+        def lesser(low: Any, high: Any) -> Any:
+            return builder.select(builder.fcmp_ordered("<", low, high), low, high)
+
+        return emit_across_lanes(builder, x, lesser)
 
     return emits(values.dtype, (values,), emit)
 
